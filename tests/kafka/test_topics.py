@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 from datetime import timedelta
 
@@ -95,3 +96,14 @@ def test_a_topic_that_is_made_anew_has_another_id(folder, prefix):
     topics.delete(folder.cluster, spec.name)
     until(lambda: not topics.describe(folder.cluster, spec.name))
     assert topics.ensure(folder.cluster, spec).id != first.id
+
+
+def test_describing_a_topic_again_and_again_keeps_no_memory(folder):
+    def uuids():
+        return sum(type(each).__name__ == "Uuid" for each in gc.get_objects())
+
+    name = topics.ensure(folder.cluster, topics.TopicSpec(folder.prefix + "watched")).name
+    before = uuids()
+    for _ in range(20):
+        topics.describe(folder.cluster, name)
+    assert uuids() == before > 0

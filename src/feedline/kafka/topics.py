@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, Literal
 
+import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, TopicCollection, TopicPartition
 from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic, ResourceType  # type: ignore[attr-defined]
 
@@ -18,6 +19,9 @@ from feedline.kafka.reading import end_offsets, read_to_end
 from feedline.settings import TopicSettings
 
 log = logging.getLogger("feedline.kafka")
+
+# describe_topics never frees the Uuid that it makes by this name, and every task calls it twice a minute.
+confluent_kafka.Uuid = cache(confluent_kafka.Uuid)  # type: ignore[assignment, misc]
 
 _HOUR, _DAY = 3_600_000, 86_400_000
 _LEAST_MESSAGE_LIMIT = 1_000_000

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 import sys
 import time
@@ -16,6 +17,8 @@ from feedline.transports.pacing import HEALTHY_SECONDS, Backoff
 
 _HUNG_BEATS = 120  # seconds of our own waiting, so that time spent frozen together does not count
 _STOP_SECONDS = 8
+# glibc keeps freed memory in up to eight pools for each core, and the new threads of each retry would fill them all.
+_ENVIRONMENT = {"MALLOC_ARENA_MAX": "2"}
 
 log = logging.getLogger("feedline.run")
 
@@ -71,7 +74,11 @@ class Child:
             # -P: a user's folder must not shadow a module. Its own session: Ctrl-C reaches the supervisor alone.
             command = sys.executable, "-P", "-m", "feedline.runtime.worker", str(theirs.fileno())
             process = await asyncio.create_subprocess_exec(
-                *command, stdin=asyncio.subprocess.PIPE, pass_fds=[theirs.fileno()], start_new_session=True
+                *command,
+                stdin=asyncio.subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env=_ENVIRONMENT | os.environ,
             )
         try:
             assert process.stdin

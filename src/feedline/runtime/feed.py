@@ -67,7 +67,8 @@ class FeedTask(Task):
         if ledger.position.get(PAUSED):
             return self.enter("paused")
         feed = await attempt.call(FeedWriter, ledger, unit, self.host.clock.now(), self._misfits)
-        position = msgspec.json.decode(msgspec.json.encode(own_keys(ledger.position)))
+        # The connector's part can be large, so it is handed over rather than copied.
+        position = {key: ledger.position.pop(key) for key in own_keys(ledger.position)}
         self._buffer = _Buffer()
         reading = asyncio.create_task(
             self._read(connector.read(position, await self._lend(unit.name, connector)), feed)

@@ -1,6 +1,7 @@
 """The one recovery path: after any failure, drop everything, wait, and begin again from what Kafka holds."""
 
 import asyncio
+import gc
 import logging
 import re
 import time
@@ -103,6 +104,7 @@ class Task(ABC):
                 round_.cancel()
                 nudged.cancel()
                 await asyncio.wait([round_])
+            gc.collect()  # a failure's traceback holds the attempt's whole position and state, in a cycle
             afresh = self._nudged.is_set() or self._report.state == "failed"
 
     async def _round(self, afresh: bool) -> None:

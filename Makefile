@@ -24,6 +24,7 @@ generated: .venv/installed-test
 
 chaos: .venv/installed-test
 	$(BIN)/python -m tests.chaos $(ARGS)
+	FEEDLINE_TEST_CHAOS=1 $(BIN)/pytest tests/chaos/test_stale_coordinator.py
 	FEEDLINE_TEST_RECORDS=1000000 $(BIN)/pytest --timeout 1800 tests/processors/test_faults.py
 
 bench: .venv/installed-test

@@ -3,8 +3,6 @@ name: feedline-demo
 
 x-kafka: &kafka
   image: apache/kafka:4.3.1
-  # A broker that returns before the others have replaced it can split a transaction. See docs/cluster.md.
-  command: [sh, -c, "[ ! -e /var/lib/kafka/data/meta.properties ] || sleep 30; exec /etc/kafka/docker/run"]
   restart: unless-stopped
   stop_grace_period: 60s
   healthcheck:

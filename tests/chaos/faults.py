@@ -24,10 +24,11 @@ class Faults:
     def kinds(self):
         """By name: its weight, what it needs to itself (if anything), and the fault."""
         return {
-            "commit request dropped": (60, None, partial(self._spoil_commit, "drop request")),
-            "commit answer dropped": (70, None, partial(self._spoil_commit, "drop answer")),
-            "commit delayed into the next transaction": (84, None, partial(self._spoil_commit, "hold")),
-            "provider disturbed": (70, None, self._disturb),
+            "commit request dropped": (50, None, partial(self._spoil_commit, "drop request")),
+            "commit answer dropped": (54, None, partial(self._spoil_commit, "drop answer")),
+            "commit delayed into the next transaction": (60, None, partial(self._spoil_commit, "hold")),
+            "commit split between its partitions": (60, None, self._split_commit),
+            "provider disturbed": (60, None, self._disturb),
             "provider answers with errors": (40, None, self._fail_requests),
             "worker killed": (50, "copy", self._kill_worker),
             "worker frozen briefly": (44, "copy", partial(self._freeze, SHORT, False)),
@@ -43,14 +44,19 @@ class Faults:
         }
 
     async def _spoil_commit(self, action, dice, _):
-        trap = self._stage.proxy.trap(action)
-        await asyncio.wait([asyncio.wrap_future(trap.sprung)], timeout=30)
-        if trap.sprung.cancel():
+        if not await _springs(trap := self._stage.proxy.trap(action)):
             return False
         if action == "hold":
             await asyncio.wait([asyncio.wrap_future(trap.wrote_again)], timeout=5)
             trap.release.set_result(None)
         return True
+
+    async def _split_commit(self, dice, _):
+        def some(places):
+            return dice.sample(places, dice.randrange(1, len(places))) if len(places) > 1 else []
+
+        trap = self._stage.proxy.trap("split", some)
+        return await _springs(trap) and await asyncio.wrap_future(trap.delivered)
 
     async def _disturb(self, dice, _):
         # Feed.fm's disturbance expires access pairs, which are not in use here.
@@ -105,7 +111,6 @@ class Faults:
         if node not in self._stage.brokers.nodes:
             return False
         await to_thread(self._stage.brokers.kill, node)
-        await to_thread(self._stage.brokers.await_replaced, node)  # back sooner, Kafka itself may split a transaction
         await self._revive_kafka()
         return True
 
@@ -132,6 +137,11 @@ class Faults:
         await to_thread(registry.start)
         await to_thread(registry.wait_ready)
         return True
+
+
+async def _springs(trap):
+    await asyncio.wait([asyncio.wrap_future(trap.sprung)], timeout=30)
+    return not trap.sprung.cancel()
 
 
 def _signal(processes, number):

@@ -5,53 +5,19 @@ from contextlib import closing
 import pytest
 
 from feedline.errors import Retry
-from feedline.kafka import topics
-from feedline.kafka.ledger import Ledger
 from feedline.kafka.transactions import Transactions
-from tests.support.kafka_proxy import LIST_OFFSETS, KafkaProxy
-from tests.support.waiting import until
-
-
-@pytest.fixture
-def proxy(folder):
-    with KafkaProxy(folder.servers.bootstrap_servers) as proxy:
-        folder.configure(kafka={"bootstrap_servers": proxy.bootstrap_servers})
-        yield proxy
-
-
-@pytest.fixture
-def take(folder, proxy):
-    """Takes the one ledger afresh, as the runtime does after any failure."""
-    cluster, taken = folder.cluster, []
-    for name in "position", "data":
-        topics.ensure(cluster, topics.positions_spec(folder.prefix + name))
-
-    def take():
-        taken.append(ledger := Ledger(cluster, "feed", folder.prefix + "position"))
-        ledger.take()
-        return ledger
-
-    yield take
-    for ledger in taken:
-        ledger.close()
+from tests.support.kafka_proxy import LIST_OFFSETS
 
 
 def records(folder, *keys):
-    return [(folder.prefix + "data", b"value", key) for key in keys]
+    return [(folder.prefix + "data", b"value", key, 0) for key in keys]
 
 
 def die_halfway(folder, ledger, trap):
     """Writes a transaction's first record, lets the delayed commit arrive, and never writes the position."""
-
-    def half():
-        yield from records(folder, "second")
-        until(lambda: len(folder.messages("data", "read_uncommitted")) == 2)
-        trap.release.set_result(None)
-        trap.delivered.result(60)
-        raise InterruptedError
-
-    with pytest.raises(InterruptedError):
-        ledger.commit({"at": 2}, half())
+    ledger.transactions.write(records(folder, "second"))
+    trap.release.set_result(None)
+    trap.delivered.result(60)
 
 
 @pytest.mark.parametrize("action", ["hold", "reset"])
@@ -119,14 +85,7 @@ def test_a_fenced_writer_commits_nothing_however_often_it_tries(folder, take):
 def test_taking_over_aborts_a_dead_owners_open_transaction(folder, proxy, take):
     with closing(Transactions(folder.cluster, folder.cluster.names.transactional_id("feed", 0))) as dead:
         dead.fence(folder.prefix + "data")
-
-        def half():
-            yield from records(folder, "never committed")
-            until(lambda: folder.messages("data", "read_uncommitted"))
-            raise InterruptedError
-
-        with pytest.raises(InterruptedError):
-            dead.commit(half())
+        dead.write(records(folder, "never committed"))
         take().commit({"at": 1}, records(folder, "first"))
         assert folder.keys("data") == ["first"]
 

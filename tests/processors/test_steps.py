@@ -15,7 +15,7 @@ from feedline.processors.settings import Rules
 from feedline.processors.steps import Function, Sieve, Target
 from tests.processors.topics import HEADER, ITEM, encode, message
 
-TARGET = Target("out", 1000, lambda size: f"{size} is too large", HEADER)
+TARGET = Target("out", 1, 1000, lambda size: f"{size} is too large", HEADER)
 HIGH, LOW = {"n": 1, "level": "high"}, {"n": 1, "level": "low"}
 
 

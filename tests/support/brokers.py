@@ -76,17 +76,11 @@ class Brokers:
         return admin.list_topics(timeout=30)
 
     def await_in_sync(self):
-        self._await_partitions(lambda partition: len(partition.isrs) == len(partition.replicas))
-
-    def await_replaced(self, id_):
-        self._await_partitions(lambda partition: partition.leader != id_)
-
-    def _await_partitions(self, condition):
         def holds():
             try:
                 topics = self.metadata().topics.values()
             except KafkaException:
                 return False
-            return all(condition(partition) for topic in topics for partition in topic.partitions.values())
+            return all(len(p.isrs) == len(p.replicas) for topic in topics for p in topic.partitions.values())
 
         until(holds, 180)

@@ -1,14 +1,19 @@
-"""A loopback proxy in front of plaintext brokers, which can leave a commit's outcome unknown."""
+"""A loopback proxy in front of plaintext brokers, which can leave a commit's outcome unknown, or split it."""
 
 import asyncio
 import socket
 import struct
 import threading
+from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-PRODUCE, LIST_OFFSETS, END_TXN = 0, 2, 26
+from tests.support.markers import commit_on
+
+PRODUCE, LIST_OFFSETS, ADD_PARTITIONS, END_TXN = 0, 2, 24, 26
+FENCED = 47
 HOST = "127.0.0.1"
 
 
@@ -18,9 +23,14 @@ class Trap:
 
     "drop request" and "drop answer" also close the client's connection. "hold" does too, but keeps the request, to
     deliver it on `release`. "reset" is "hold" with a TCP reset, and "stall" is "hold" with the client left waiting.
+
+    "split" commits only those of the transaction's partitions that `choose` returns, and tells the client that it is
+    fenced. It waits for a transaction of which any are chosen.
     """
 
     action: str
+    choose: Callable = list  # from a sorted list of (topic, partition)
+    chosen: list = field(default_factory=list)
     sprung: Future = field(default_factory=Future)  # gives the transactional id
     wrote_again: Future = field(default_factory=Future)  # that id has produced since
     release: Future = field(default_factory=Future)
@@ -42,6 +52,7 @@ class KafkaProxy:
         self.cut_off = set()
         """Kinds of request, by API key, that lose their connection."""
         self._armed, self._holding = [], []
+        self._partitions = defaultdict(set)  # of each open transaction, by its id, producer and epoch
         self._closed = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
 
@@ -53,9 +64,9 @@ class KafkaProxy:
         self._closed.set_result(None)
         self._thread.join()
 
-    def trap(self, action):
+    def trap(self, action, choose=list):
         """Arms a trap for the next commit. Cancel its `sprung` to disarm it."""
-        self._armed.append(trap := Trap(action))
+        self._armed.append(trap := Trap(action, choose))
         return trap
 
     async def _serve(self):
@@ -103,27 +114,39 @@ class KafkaProxy:
 
     def _inspect(self, request, port):
         """Returns the trap that this request springs, if any."""
-        api, version, _, client_id_size = struct.unpack_from(">hhih", request, 4)
-        body = request[14 + max(client_id_size, 0) :]
+        api, version, body = _parts(request)
         if api in self.cut_off:
             return Trap("drop request")
         if api == PRODUCE:
             for trap in self._holding:
                 if not trap.wrote_again.done() and trap.sprung.result().encode() in body[:300]:
                     trap.wrote_again.set_result(None)
-        if api != END_TXN:
+        if api not in (ADD_PARTITIONS, END_TXN):
             return None
         assert version < 3, "later versions encode the transactional id otherwise"
-        id_ = body[2 : 2 + int.from_bytes(body[:2])].decode()
+        id_, producer, rest = _transaction(body)
+        if api == ADD_PARTITIONS:
+            self._partitions[id_, producer].update(_places(rest))
+            return None
         self.commits, self.last_commit = self.commits + 1, (id_, port)
-        while self._armed:
-            if (trap := self._armed.pop(0)).sprung.set_running_or_notify_cancel():
-                trap.sprung.set_result(id_)
-                return trap
+        places, is_commit = sorted(self._partitions.pop((id_, producer), ())), rest[0]
+        for trap in list(self._armed):
+            trap.chosen = trap.choose(places)
+            if trap.action != "split" or (is_commit and trap.chosen):
+                self._armed.remove(trap)
+                if trap.sprung.set_running_or_notify_cancel():
+                    trap.sprung.set_result(id_)
+                    return trap
         return None
 
     async def _spring(self, trap, request, client, from_broker, broker):
         if trap.action == "drop request":
+            return
+        if trap.action == "split":
+            _, producer, _ = _transaction(_parts(request)[2])
+            written = [await commit_on(HOST, self._listeners, producer, *place) for place in trap.chosen]
+            trap.delivered.set_result(any(written))
+            client.write(struct.pack(">i4sih", 10, request[8:12], 0, FENCED))
             return
         if trap.action == "reset":
             client.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -141,6 +164,31 @@ class KafkaProxy:
 async def _frame(reader):
     size = await reader.readexactly(4)
     return size + await reader.readexactly(int.from_bytes(size))
+
+
+def _parts(request):
+    api, version, _, client_id_size = struct.unpack_from(">hhih", request, 4)
+    return api, version, request[14 + max(client_id_size, 0) :]
+
+
+def _text(data):
+    end = 2 + int.from_bytes(data[:2])
+    return data[2:end].decode(), data[end:]
+
+
+def _transaction(body):
+    """The transactional id, the producer's id and epoch, and the rest."""
+    id_, rest = _text(body)
+    return id_, rest[:10], rest[10:]
+
+
+def _places(topics):
+    rest = topics[4:]
+    while rest:
+        topic, rest = _text(rest)
+        count = int.from_bytes(rest[:4])
+        yield from ((topic, partition) for partition in struct.unpack_from(f">{count}i", rest, 4))
+        rest = rest[4 + 4 * count :]
 
 
 def _address(port):

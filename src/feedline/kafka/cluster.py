@@ -54,7 +54,6 @@ _PRODUCER = {
     "batch.size": 512 * 1024,
     "message.max.bytes": 100_000_000,  # each topic's own limit is checked before producing
     "queue.buffering.max.messages": 0,  # callers bound what they produce
-    "partitioner": "murmur2_random",
     "enable.idempotence": True,
 }
 _CONSUMER = {

@@ -1,6 +1,8 @@
 """A position in Kafka, and the transactions that move it together with the records that it accounts for."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
@@ -9,11 +11,15 @@ from confluent_kafka import Message
 
 from feedline.errors import Fatal
 from feedline.kafka.cluster import Cluster
-from feedline.kafka.reading import read_to_end
-from feedline.kafka.transactions import Outgoing, Transactions
+from feedline.kafka.reading import end_offsets, read_between, read_to_end
+from feedline.kafka.receipts import Receipt, remainder
+from feedline.kafka.transactions import Outgoing, Transactions, as_outgoing
 from feedline.positions import apply
+from feedline.secrecy import redact
+from feedline.times import iso
 
 FORMAT = 1
+_GAPS_KEPT = 20
 
 # The runtime's own keys in a position.
 FORMAT_KEY = "_format"
@@ -25,9 +31,12 @@ FIXED = "_fixed"  # by an output topic's id, what may not change for as long as 
 GAPS = "_gaps"
 DEAD_LETTERS = "_dead_letters"  # how many
 REPLAYED = "_replayed"
+RECEIPT = "_receipt"  # where a transaction's records lie; it counts only until the next one
 
 # How the names of topics' bindings begin. They are stored, as well as shown.
 FEED_OUTPUT, PROCESSOR_OUTPUT, INPUT = "the topic", "the output topic", "the input"
+
+log = logging.getLogger("feedline.kafka")
 
 
 class Ledger:
@@ -39,7 +48,10 @@ class Ledger:
         self.topic = topic
         self.partition = partition
         self.position: dict[str, Any] = {}
+        self.unaccounted_since: int | None = None
+        """The time of the last commit, if `take` found that compaction has taken an aborted transaction after it."""
         self._transactions: Transactions | None = None
+        self._last: Message | None = None  # of the committed records that were read
 
     @property
     def transactions(self) -> Transactions:
@@ -51,21 +63,66 @@ class Ledger:
         self._transactions = Transactions(self.cluster, self.cluster.names.transactional_id(self.name, self.partition))
         self._transactions.fence(self.topic)
         self.read()
+        self._finish_last_transaction()
 
     def read(self) -> None:
-        self._load(read_to_end(self.cluster, self.topic, {self.partition: 0}))
+        def noting(messages: Iterable[Message]) -> Iterator[Message]:
+            for self._last in messages:
+                yield self._last
 
-    def commit(self, changes: Mapping[str, Any], records: Iterable[Outgoing] = ()) -> None:
+        self._last = None
+        self._load(noting(read_to_end(self.cluster, self.topic, {self.partition: 0})))
+        self.position.pop(RECEIPT, None)
+
+    def commit(self, changes: Mapping[str, Any], records: Sequence[Outgoing] = ()) -> None:
         """One transaction. A change to None removes the key."""
-        if FORMAT_KEY not in self.position:
+        # A transaction that gains a partition late waits for Kafka once more, so the ledger always has something.
+        if FORMAT_KEY not in self.position or not changes:
             changes = {FORMAT_KEY: FORMAT, **changes}
-        self.transactions.commit(chain(records, self._records(changes)))
+        if records:
+            spans = self.transactions.write(chain(records, self._records(changes)))
+            self.transactions.commit(self._records({RECEIPT: spans}))
+        else:
+            self.transactions.commit(self._records(changes))
         apply(self.position, changes)
+
+    def with_gaps(self, reasons: Sequence[str]) -> dict[str, Any]:
+        """The change that adds these gap notices, if there are any."""
+        if not reasons:
+            return {}
+        gaps, now = self.position.get(GAPS, {"count": 0, "latest": []}), iso(datetime.now(UTC))
+        latest = gaps["latest"] + [{"at": now, "reason": redact(reason)[:1000]} for reason in reasons]
+        return {GAPS: {"count": gaps["count"] + len(reasons), "latest": latest[-_GAPS_KEPT:]}}
 
     def close(self) -> None:
         if self._transactions:
             self._transactions.close()
             self._transactions = None
+
+    def _finish_last_transaction(self) -> None:
+        owed = remainder(self.cluster, reversed(list(self._receipts())))
+        if owed.records or owed.gaps:
+            self.commit(self.with_gaps(owed.gaps), [as_outgoing(message) for message in owed.records])
+            for notice in owed.gaps or ["Kafka had committed only part of a transaction; the rest is now written"]:
+                log.warning("%s: %s", self.name, notice)
+            self.read()
+
+    def _receipts(self) -> Iterator[Receipt]:
+        """Of the last transaction that the ledger shows as committed, and of the aborted ones after it."""
+        last = self._last
+        if last and (spans := self._changes_in(last).get(RECEIPT)):
+            yield Receipt.of(last, spans, committed=True)
+        start = (last.offset() or 0) + 2 if last else 0  # past its commit marker
+        after = range(start, end_offsets(self.cluster, self.topic, [self.partition])[self.partition])
+        self.unaccounted_since = last.timestamp()[1] if last and after else None
+        for message in read_between(self.cluster, self.topic, {self.partition: after}, committed=False):
+            self.unaccounted_since = None
+            if spans := self._changes_in(message).get(RECEIPT):
+                yield Receipt.of(message, spans, committed=False)
+
+    def _changes_in(self, message: Message) -> Mapping[str, Any]:
+        value = message.value()
+        return {(message.key() or b"").decode(): value and msgspec.json.decode(value)}
 
     def _load(self, messages: Iterable[Message]) -> None:
         latest = {message.key() or b"": message.value() for message in messages}

@@ -1,5 +1,6 @@
-"""Reads committed records."""
+"""Reads records, and the offsets of partitions."""
 
+import sys
 import time
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
@@ -69,13 +70,23 @@ def poll(consumer: Consumer, timeout: float, most: int = _BATCH) -> list[Message
 
 def read_to_end(cluster: Cluster, topic: str, starts: Mapping[int, int]) -> Generator[Message]:
     """Each record of these partitions, from its start (or its first), until all that was written by now is read."""
-    ends = {p: end for p, end in end_offsets(cluster, topic, starts).items() if end > starts[p]}
-    if not ends:
+    return read_between(cluster, topic, {partition: range(start, sys.maxsize) for partition, start in starts.items()})
+
+
+def read_between(
+    cluster: Cluster, topic: str, offsets: Mapping[int, range], *, committed: bool = True
+) -> Generator[Message]:
+    """What each partition now holds at these offsets. Unless `committed`, that includes aborted records."""
+    if not any(offsets.values()):
         return
-    firsts = first_offsets(cluster, topic, ends)
+    ends = {p: min(end, offsets[p].stop) for p, end in end_offsets(cluster, topic, offsets).items()}
+    if not (ends := {p: end for p, end in ends.items() if end > offsets[p].start}):
+        return
+    starts = {p: max(first, offsets[p].start) for p, first in first_offsets(cluster, topic, ends).items()}
     properties = {"enable.partition.eof": True, "fetch.wait.max.ms": 5}
-    with cluster.errors(f"reading {topic}"), closing(cluster.consumer(properties)) as consumer:
-        consumer.assign([TopicPartition(topic, p, max(starts[p], firsts[p])) for p in ends])
+    isolation = {} if committed else {"isolation.level": "read_uncommitted"}
+    with cluster.errors(f"reading {topic}"), closing(cluster.consumer(properties | isolation)) as consumer:
+        consumer.assign([TopicPartition(topic, partition, start) for partition, start in starts.items()])
         deadline = time.monotonic() + _PATIENCE
         while ends:
             for message in poll(consumer, 0.2):
@@ -87,5 +98,7 @@ def read_to_end(cluster: Cluster, topic: str, starts: Mapping[int, int]) -> Gene
                 elif partition in ends and not error:
                     yield message
                     deadline = time.monotonic() + _PATIENCE
+                    if offset + 1 == ends[partition]:  # what follows may wait behind an open transaction
+                        del ends[partition]
             if time.monotonic() > deadline:
                 raise Retry(f"Kafka sent nothing more of {topic} for {_PATIENCE:.0f} s; check that it is up")

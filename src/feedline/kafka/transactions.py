@@ -1,14 +1,19 @@
 """A producer that is used only for as long as nothing has gone wrong with it."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from confluent_kafka import KafkaError, KafkaException, Message
+
 from feedline.errors import Retry
 from feedline.kafka.cluster import TIMEOUT, Cluster
+from feedline.kafka.receipts import Span, checksum
 from feedline.kafka.topics import Topic
 
 Outgoing = tuple[Any, ...]
-"""The arguments of Producer.produce: topic, value, key and, if wanted, partition, None, None, timestamp, headers."""
+"""The arguments of Producer.produce: topic, value, key, partition and, if wanted, None, None, timestamp, headers."""
 
 
 class Transactions:
@@ -17,7 +22,7 @@ class Transactions:
     def __init__(self, cluster: Cluster, transactional_id: str) -> None:
         self._cluster = cluster
         self._id = transactional_id
-        self._coordinator_lost = False
+        self._begun = self._coordinator_lost = False
         properties = {
             "transactional.id": transactional_id,
             "transaction.timeout.ms": int(TIMEOUT * 1000),  # how long a dead writer holds readers up
@@ -40,29 +45,62 @@ class Transactions:
         with self._cluster.errors(f"describing the topic {topic}"):
             self._producer.list_topics(topic, TIMEOUT)
 
+    def write(self, records: Iterable[Outgoing]) -> list[Span]:
+        """Stores records for the next `commit`, and tells where they lie."""
+        groups = defaultdict[tuple[str, int], list[Outgoing]](list)
+        for record in records:
+            groups[record[0], record[3]].append(record)
+        stored = defaultdict[tuple[str | None, int | None], list[Message]](list)
+
+        def note(_: KafkaError | None, message: Message) -> None:
+            stored[message.topic(), message.partition()].append(message)
+
+        with self._cluster.errors("committing"):
+            for group in groups.values():
+                # Only the first and the last are reported, since each report has to wait for the interpreter's lock.
+                for end in {0, len(group) - 1}:
+                    group[end] = *group[end][:4], note, *group[end][5:]
+                self._produce(group)
+            self._flush()
+            if any(message.error() for ends in stored.values() for message in ends):
+                self._producer.commit_transaction(TIMEOUT)  # it cannot succeed, and names the first cause
+        return [_span(place, len(group), stored[place]) for place, group in groups.items()]
+
     def commit(self, records: Iterable[Outgoing]) -> None:
         with self._cluster.errors("committing"):
-            self._begin(records)
+            self._produce(records)
             self._producer.commit_transaction(2 * TIMEOUT)
-        self._check_coordinator()
+        self._end()
 
     def roll(self, table: Topic) -> None:
         """Aborts a write to each partition. Only a write closes a segment, and only closed ones lose deleted values."""
         with self._cluster.errors(f"closing the segments of {table.name}"):
-            self._begin((table.name, None, b"", partition) for partition in range(table.partitions))
-            self._producer.flush(TIMEOUT)
+            self._produce((table.name, None, b"", partition) for partition in range(table.partitions))
+            self._flush()
             self._producer.abort_transaction(TIMEOUT)
-        self._check_coordinator()
+        self._end()
 
     def close(self) -> None:
         self._producer.purge(blocking=False)
         del self._producer  # its own close() would wait for ever to flush
 
-    def _begin(self, records: Iterable[Outgoing]) -> None:
-        self._producer.begin_transaction()
+    def _produce(self, records: Iterable[Outgoing]) -> None:
+        if not self._begun:
+            self._producer.begin_transaction()
+            self._begun = True
         produce = self._producer.produce
         for record in records:
             produce(*record)
+
+    def _flush(self) -> None:
+        deadline = time.monotonic() + 2 * TIMEOUT
+        while self._producer.flush(0.1):  # a longer one goes on calling back after a fatal error, which garbles it
+            if time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    def _end(self) -> None:
+        self._begun = False
+        self._check_coordinator()
 
     def _watch(self, line: str) -> None:
         # Only the log tells: librdkafka reconnects and retries by itself. A request that times out logs no FAIL.
@@ -75,3 +113,15 @@ class Transactions:
         self._producer.poll(0)
         if self._coordinator_lost:
             raise Retry("the connection to Kafka's transaction coordinator dropped")
+
+
+def as_outgoing(message: Message) -> Outgoing:
+    where = message.topic(), message.value(), message.key(), message.partition()
+    return *where, None, None, max(message.timestamp()[1], 0), message.headers()
+
+
+def _span(place: tuple[str, int], records: int, ends: list[Message]) -> Span:
+    first, last = ends[0].offset(), ends[-1].offset()
+    if first is None or last is None:  # as when Kafka recognises a batch that was sent twice
+        raise Retry(f"Kafka did not say where it stored records of {place[0]}")
+    return Span(*place, first, last, records, checksum(ends[-1]))

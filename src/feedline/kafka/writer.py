@@ -3,19 +3,15 @@
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from feedline.errors import Fatal, Retry
 from feedline.kafka import topics
 from feedline.kafka.dead_letters import DeadLetters, Letter
-from feedline.kafka.ledger import BINDINGS, DEAD_LETTERS, FIXED, GAPS, Ledger
+from feedline.kafka.ledger import BINDINGS, DEAD_LETTERS, FIXED, Ledger
 from feedline.kafka.topics import Topic
 from feedline.kafka.transactions import Outgoing
-from feedline.secrecy import redact
-from feedline.times import iso
 
-_GAPS_KEPT = 20
 _CHECK_SECONDS = 30
 _RECORD_OVERHEAD = 200  # of Kafka's batch and record headers
 
@@ -77,13 +73,9 @@ class Writer:
         work.last_rejection = letter.reason
 
     def commit(self, work: Work) -> None:
-        position, changes = self.ledger.position, dict(work.position)
+        changes = work.position | self.ledger.with_gaps(work.gaps)
         if work.dead_letters:
-            changes[DEAD_LETTERS] = position.get(DEAD_LETTERS, 0) + work.dead_letters
-        if work.gaps:
-            gaps, now = position.get(GAPS, {"count": 0, "latest": []}), iso(datetime.now(UTC))
-            latest = gaps["latest"] + [{"at": now, "reason": redact(reason)[:1000]} for reason in work.gaps]
-            changes[GAPS] = {"count": gaps["count"] + len(work.gaps), "latest": latest[-_GAPS_KEPT:]}
+            changes[DEAD_LETTERS] = self.ledger.position.get(DEAD_LETTERS, 0) + work.dead_letters
         self.ledger.commit(changes, work.records)
         self._committed_at = time.monotonic()
 

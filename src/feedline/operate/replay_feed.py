@@ -67,7 +67,7 @@ class FeedReplay(Replay):
         self._feed.add(own := Work(), [record])
         if own.dead_letters:
             raise StillFails(f"it is over the {size_limit(topic):,} bytes that {topic.name} takes (max.message.bytes)")
-        work.records += [(*out[:3], -1, None, None, 0, [(ARRIVED, str(stored.millis))]) for out in own.records]
+        work.records += [(*out, None, None, 0, [(ARRIVED, str(stored.millis))]) for out in own.records]
         self._written.add((place, digest))
         self._uncommitted.append(record)
         return True

@@ -84,6 +84,9 @@ class StateLedger(Ledger):
         if not self.position and first_offsets(self.cluster, self.topic, [self.partition])[self.partition]:
             raise self._start_lost()
 
+    def _changes_in(self, message: Message) -> Mapping[str, Any]:
+        return _decode(message.value() or b"").position
+
     def _start_lost(self) -> Fatal:
         return Fatal(
             f"the start of {self.topic} was deleted, and state with it. Delete that topic, then run"

@@ -60,7 +60,9 @@ class Partition:
             header = wire_header(cluster.registry.evolve(wiring.output, schema_of_rows))
         count = wiring.plan.output_partitions
         output = topics.ensure(cluster, topics.data_spec(wiring.output, processor.topic, table=table, partitions=count))
-        self._target = Target(output.name, size_limit(output), partial(too_large, topic=output), header)
+        self._target = Target(
+            output.name, output.partitions, size_limit(output), partial(too_large, topic=output), header
+        )
         letters = DeadLetters(cluster, wiring.name, letter_retention(wiring.plan.inputs))
         self.writer = Writer(self.ledger, letters, [output], wiring.topics.values())
         if work := self._resumption(output):

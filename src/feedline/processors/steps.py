@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from confluent_kafka import Message
+from confluent_kafka import Message, murmur2
 
 from feedline.agents import Agent, Record
 from feedline.errors import Fatal
@@ -32,6 +32,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Target:
     topic: str
+    partitions: int
     limit: int  # of a record's size
     too_large: Callable[[int], str]
     header: bytes = b""  # for values that a user's agent makes
@@ -64,7 +65,7 @@ class Sieve:
 
     def process(self, messages: Sequence[Message], target: Target) -> Outcome:
         outcome, seen, judges = Outcome(), self.store, self._judges
-        topic, limit, emit = target.topic, target.limit, outcome.records.append
+        topic, partitions, limit, emit = target.topic, target.partitions, target.limit, outcome.records.append
         self._looked_at += len(messages)
         admit = self._rule()
         for message in messages:
@@ -87,7 +88,8 @@ class Sieve:
                     raise ValueError(target.too_large(size))
                 elif admit and not admit(key or b"", value, millis):
                     continue
-                emit((topic, value, key, -1, None, None, millis if millis > 0 else 0, message.headers()))
+                partition = (message.partition() or 0) % partitions if key is None else murmur2(key, partitions)
+                emit((topic, value, key, partition, None, None, millis if millis > 0 else 0, message.headers()))
             except ValueError as reason:
                 outcome.rejected.append((message, str(reason)))
         return outcome
@@ -158,7 +160,7 @@ class Function:
             key, value = _bytes(text), None if row is None else target.header + self._agent.output.encode(row)
             if (size := len(key) + len(value or b"")) > target.limit:
                 raise ValueError(target.too_large(size))
-            records.append((target.topic, value, key, -1, None, None, millis))
+            records.append((target.topic, value, key, murmur2(key, target.partitions), None, None, millis))
         return records
 
 

@@ -3,9 +3,12 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import cast
+
+import msgspec
+from confluent_kafka import murmur2
 
 from feedline.config.unit import Unit
 from feedline.connectors.contract import Connector, DeadLetter, Entry, Position, Record
@@ -14,7 +17,7 @@ from feedline.kafka import topics
 from feedline.kafka.cluster import Cluster
 from feedline.kafka.dead_letters import DeadLetters, Letter
 from feedline.kafka.ledger import BINDINGS, FEED_OUTPUT, RELOADING, RESET, Ledger
-from feedline.kafka.reading import end_offsets
+from feedline.kafka.reading import end_offsets, offsets_at, read_to_end
 from feedline.kafka.topics import Topic
 from feedline.kafka.writer import Work, Writer, size_limit, too_large
 from feedline.records.encoder import Encoder
@@ -48,7 +51,7 @@ class FeedWriter:
         cluster, self.connector = ledger.cluster, cast(Connector, unit.settings)
         self.ledger = ledger
         self.topics: dict[str, Topic] = {}
-        self._routes: dict[str, tuple[str, Encoder, int]] = {}
+        self._routes: dict[str, tuple[str, int, Encoder, int]] = {}
         identities = {"the source": source_identity(self.connector)}
         for name, output in self.connector.outputs().items():
             short = unit.outputs[name]
@@ -56,7 +59,7 @@ class FeedWriter:
             schema_id = cluster.registry.evolve(full, schema)  # first, so that a processor finds it with the topic
             topic = topics.ensure(cluster, topics.data_spec(full, self.connector.topic, table=output.table))
             self.topics[name] = topic
-            self._routes[name] = full, Encoder(output.type, schema_id, misfits), size_limit(topic)
+            self._routes[name] = full, topic.partitions, Encoder(output.type, schema_id, misfits), size_limit(topic)
             identities[f"{FEED_OUTPUT} {name}".strip()] = topic.id
             identities[f"the registry's id for schema {_digest(repr(schema))}"] = str(schema_id)
         letters = DeadLetters(cluster, unit.name, self.connector.dead_letter_retention)
@@ -64,7 +67,7 @@ class FeedWriter:
         changes = {} if BINDINGS in ledger.position else self._beginning(now)
         # With more partitions, a tombstone would no longer reach the value that it deletes.
         changes |= self.writer.fix({table: {"the partition count": table.partitions} for table in self.tables})
-        if changes := changes | self.writer.bind(identities):
+        if changes := changes | self.writer.bind(identities) | ledger.with_gaps(list(self._unaccounted())):
             ledger.commit(changes)
 
     @property
@@ -76,13 +79,13 @@ class FeedWriter:
         records, routes, size, written = work.records, self._routes, 0, 0
         for entry in entries:
             if type(entry) is Record:
-                topic, encoder, limit = routes[entry.output]
+                topic, partitions, encoder, limit = routes[entry.output]
                 key = entry.key.encode()
                 value = None if entry.raw is None else encoder.encode(entry.item, entry.raw)
                 length = len(key) + len(value or b"")
                 size += length + 200
                 if length <= limit:
-                    records.append((topic, value, key))
+                    records.append((topic, value, key, murmur2(key, partitions)))
                     written += 1
                     continue
                 entry = DeadLetter(too_large(length, self.topics[entry.output]), entry.raw or key, entry.output)
@@ -114,6 +117,19 @@ class FeedWriter:
                     self.ledger.commit({}, deletions[start : start + _SWEEP])
         self.ledger.commit({RELOADING: None})
 
+    def _unaccounted(self) -> Iterator[str]:
+        """Without its receipt, a transaction that Kafka committed in part shows as records newer than the position."""
+        if (since := self.ledger.unaccounted_since) is None:
+            return
+        cluster = self.ledger.cluster
+        for topic in self.topics.values():
+            starts = offsets_at(cluster, topic.name, range(topic.partitions), since + 1)
+            if newer := sum(1 for _ in read_to_end(cluster, topic.name, starts)):
+                yield (
+                    f"Kafka committed the last {newer:,} records of {topic.name}, but not their position, which"
+                    " compaction has since removed. They may be written again"
+                )
+
     def _beginning(self, now: datetime) -> Position:
         cluster, name = self.ledger.cluster, self.ledger.name
         ends = {output: end_offsets(cluster, t.name, range(t.partitions)) for output, t in self.topics.items()}
@@ -127,7 +143,8 @@ class FeedWriter:
         tables = {
             o: {str(p): end for p, end in ends[o].items()} for o in used if outputs[o].table and outputs[o].complete
         }
-        return self.connector.begin(now) | {RESET: None, RELOADING: tables or None}
+        begun: Position = msgspec.json.decode(msgspec.json.encode(self.connector.begin(now)))  # as a restart finds it
+        return begun | {RESET: None, RELOADING: tables or None}
 
 
 def _digest(text: str) -> str:

@@ -8,25 +8,20 @@ import confluent_kafka
 class Producer(confluent_kafka.Producer):
     def __init__(self, properties):
         super().__init__({name: value for name, value in properties.items() if not name.startswith("transaction")})
-        self._positions = None
 
     def init_transactions(self, timeout):
         pass
 
     def begin_transaction(self):
-        self._positions = []
+        pass
 
     def produce(self, topic, *arguments, **options):
-        if self._positions is not None and "_feedline.offsets." in topic:
-            self._positions.append((topic, *arguments))
-        else:
-            super().produce(topic, *arguments, **options)
+        if "_feedline.offsets." in topic and len(self):
+            self.flush(10)
+            time.sleep(0.2)  # the real window is a few milliseconds, which random kills take minutes to find
+        super().produce(topic, *arguments, **options)
 
     def commit_transaction(self, timeout):
-        self.flush(timeout)
-        time.sleep(0.2)  # the real window is a few milliseconds, which random kills take minutes to find
-        for position in self._positions:
-            super().produce(*position)
         self.flush(timeout)
 
 

@@ -64,7 +64,7 @@ def test_a_coordinator_that_returns_at_once_splits_a_transaction_which_is_then_f
             ledger.take()
             ledger.commit({"at": 1})
             trap = proxy.trap("stall")
-            committing = pool.submit(ledger.commit, {"at": 2}, [("data", b"", "a", 0)])
+            committing = pool.submit(ledger.commit, {"at": 2}, [("data", b"", b"a", 0)])
             trap.sprung.result(60)
             proxy.cut_off.add(END_TXN)  # as if the worker had died too
             stale, *others = (brokers.nodes[id_] for id_ in replicas)

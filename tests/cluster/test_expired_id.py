@@ -41,7 +41,7 @@ def is_forgotten(folder, id_):
 async def test_once_its_id_has_expired_a_fenced_writer_still_commits_nothing_and_a_quiet_feed_goes_on(folder):
     for name in "position", "data":
         topics.ensure(folder.cluster, topics.positions_spec(name))
-    record = "data", b"value", "key", 0
+    record = "data", b"value", b"key", 0
     async with DatabankSimulator() as databank:
         databank.heartbeat_seconds = 60
         folder.connect("quiet", databank)

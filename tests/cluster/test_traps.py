@@ -5,17 +5,17 @@ from contextlib import closing
 import pytest
 
 from feedline.errors import Retry
-from feedline.kafka.transactions import Transactions
+from feedline.kafka.transactions import Transactions, grouped
 from tests.support.kafka_proxy import LIST_OFFSETS
 
 
 def records(folder, *keys):
-    return [(folder.prefix + "data", b"value", key, 0) for key in keys]
+    return [(folder.prefix + "data", b"value", key.encode(), 0) for key in keys]
 
 
 def die_halfway(folder, ledger, trap):
     """Writes a transaction's first record, lets the delayed commit arrive, and never writes the position."""
-    ledger.transactions.write(records(folder, "second"))
+    ledger.transactions.write(grouped(records(folder, "second")))
     trap.release.set_result(None)
     trap.delivered.result(60)
 
@@ -85,7 +85,7 @@ def test_a_fenced_writer_commits_nothing_however_often_it_tries(folder, take):
 def test_taking_over_aborts_a_dead_owners_open_transaction(folder, proxy, take):
     with closing(Transactions(folder.cluster, folder.cluster.names.transactional_id("feed", 0))) as dead:
         dead.fence(folder.prefix + "data")
-        dead.write(records(folder, "never committed"))
+        dead.write(grouped(records(folder, "never committed")))
         take().commit({"at": 1}, records(folder, "first"))
         assert folder.keys("data") == ["first"]
 

@@ -12,6 +12,8 @@ from feedline.connectors.catalog import connector_class
 from feedline.errors import Fatal
 from feedline.kafka import topics
 from feedline.kafka.dead_letters import read_letters
+from feedline.kafka.receipts import Receipt, spans
+from feedline.kafka.transactions import grouped
 from feedline.processors.ledger import StateLedger
 from feedline.processors.stores import Seen, Values
 from feedline.records.decoder import Decoder
@@ -81,6 +83,12 @@ def test_processor_state_and_dead_letters_mean_what_they_did(folder):
     (stored,) = read_letters(folder.cluster, "sse")
     assert stored.letter.reason == "the item has no id"
     assert "id" not in json.loads(stored.letter.payload)
+
+
+def test_a_receipt_means_what_it_did():
+    stored = msgspec.json.decode((HERE / "1/receipt.json").read_bytes(), type=Receipt)
+    groups = grouped([("out", b"value", b"a", 0), ("out", None, b"b", 0), ("out", b"value", None, 1)])
+    assert stored == Receipt(back=3, own=2, spans=spans(groups, {("out", 0): range(7, 10), ("out", 1): range(4, 5)}))
 
 
 def test_a_newer_format_is_refused_and_left_alone(folder):

@@ -156,6 +156,21 @@ async def test_a_missing_acl_ends_a_run_with_the_remedy(tenant, databank, resour
     assert message in await catch_up(tenant, status=1)
 
 
+async def test_an_output_that_can_no_longer_be_checked_stops_every_edit_but_a_reset(tenant, databank):
+    tenant.allow_all_but()
+    await catch_up(tenant)
+    tenant.login = tenant.secured.broker.add_user()
+    tenant.configure()
+    tenant.connect("databank", databank, topic={"name": "renamed"})
+    tenant.allow(tenant.requirements()["acls"], CREATING)
+
+    said = tenant.command("pause", "databank", status=1).stderr
+    assert "the last transaction of databank is whole; to do without, run `feedline offsets reset databank`" in said
+    tenant.command("offsets", "reset", "--yes", "databank")
+    await catch_up(tenant)
+    assert tenant.keys("renamed") == tenant.keys("databank")
+
+
 async def test_a_wrong_password_ends_a_run_with_the_remedy(tenant, databank):
     tenant.configure(client={"sasl.password": "wrong-horse"})
     said = await catch_up(tenant, status=1)

@@ -68,7 +68,7 @@ def test_only_the_wish_that_the_cluster_refuses_is_dropped(folder, prefix):
     spec = topics.positions_spec(prefix + "positions")
     topic = topics.ensure(folder.cluster, replace(spec, wished={**spec.wished, "segment.bytes": "1"}))
     assert topic.is_table
-    assert topic.config["segment.ms"] == spec.wished["segment.ms"]
+    assert topic.config["delete.retention.ms"] == spec.wished["delete.retention.ms"]
     assert topic.config["segment.bytes"] == str(2**30)
 
 

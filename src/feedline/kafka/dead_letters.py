@@ -96,7 +96,7 @@ class DeadLetters:
     def records(self, letter: Letter) -> Iterator[Outgoing]:
         if letter.input_offset is None:  # a processor's payload is in Kafka already, and masking would break its Avro
             letter = _masked(letter)
-        key, payload = uuid.uuid4().hex, letter.payload
+        key, payload = uuid.uuid4().hex.encode(), letter.payload
         fields = vars(letter) | {"reason": redact(letter.reason)[:1000], "size": len(payload)}
         for start in range(0, len(payload) or 1, _PIECE):
             piece = {"payload": payload[start : start + _PIECE], "more": start + _PIECE < len(payload)}

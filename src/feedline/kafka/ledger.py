@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,8 +11,9 @@ from confluent_kafka import Message
 from feedline.errors import Fatal
 from feedline.kafka.cluster import Cluster
 from feedline.kafka.reading import end_offsets, read_between, read_to_end
-from feedline.kafka.receipts import Receipt, remainder
-from feedline.kafka.transactions import Outgoing, Transactions, as_outgoing
+from feedline.kafka.receipts import Receipt, spans
+from feedline.kafka.repair import Found, Remainder, remainder, unaccounted
+from feedline.kafka.transactions import Outgoing, Transactions, as_outgoing, grouped
 from feedline.positions import apply
 from feedline.secrecy import redact
 from feedline.times import iso
@@ -31,7 +31,7 @@ FIXED = "_fixed"  # by an output topic's id, what may not change for as long as 
 GAPS = "_gaps"
 DEAD_LETTERS = "_dead_letters"  # how many
 REPLAYED = "_replayed"
-RECEIPT = "_receipt"  # where a transaction's records lie; it counts only until the next one
+RECEIPT = "_receipt"  # where a transaction's records lie
 
 # How the names of topics' bindings begin. They are stored, as well as shown.
 FEED_OUTPUT, PROCESSOR_OUTPUT, INPUT = "the topic", "the output topic", "the input"
@@ -48,22 +48,31 @@ class Ledger:
         self.topic = topic
         self.partition = partition
         self.position: dict[str, Any] = {}
-        self.unaccounted_since: int | None = None
-        """The time of the last commit, if `take` found that compaction has taken an aborted transaction after it."""
+        self.may_foresee = True
+        """Whether a record that is just like one of ours, at the offset where ours was due, must be ours."""
         self._transactions: Transactions | None = None
         self._last: Message | None = None  # of the committed records that were read
+        self._latest_receipt: Any = None
 
     @property
     def transactions(self) -> Transactions:
         assert self._transactions, "take() comes first"
         return self._transactions
 
-    def take(self) -> None:
+    def take(self, *, repair: bool = True) -> None:
         """Fences, then reads: in that order, nobody can move the position after we have seen it."""
+        self.close()
         self._transactions = Transactions(self.cluster, self.cluster.names.transactional_id(self.name, self.partition))
         self._transactions.fence(self.topic)
         self.read()
-        self._finish_last_transaction()
+        try:
+            if repair:
+                self._finish_last_transaction()
+        except Fatal as refusal:
+            raise Fatal(
+                f"{refusal}. That is needed to see that the last transaction of {self.name} is whole; to do without,"
+                f" run `feedline offsets reset {self.name}`"
+            ) from None
 
     def read(self) -> None:
         def noting(messages: Iterable[Message]) -> Iterator[Message]:
@@ -72,7 +81,7 @@ class Ledger:
 
         self._last = None
         self._load(noting(read_to_end(self.cluster, self.topic, {self.partition: 0})))
-        self.position.pop(RECEIPT, None)
+        self._latest_receipt = self.position.pop(RECEIPT, None)
 
     def commit(self, changes: Mapping[str, Any], records: Sequence[Outgoing] = ()) -> None:
         """One transaction. A change to None removes the key."""
@@ -80,8 +89,7 @@ class Ledger:
         if FORMAT_KEY not in self.position or not changes:
             changes = {FORMAT_KEY: FORMAT, **changes}
         if records:
-            spans = self.transactions.write(chain(records, self._records(changes)))
-            self.transactions.commit(self._records({RECEIPT: spans}))
+            self._commit_with_receipt(records, list(self._records(changes)))
         else:
             self.transactions.commit(self._records(changes))
         apply(self.position, changes)
@@ -99,26 +107,47 @@ class Ledger:
             self._transactions.close()
             self._transactions = None
 
+    def _commit_with_receipt(self, records: Iterable[Outgoing], own: list[Outgoing]) -> None:
+        """Where offsets can be foreseen, the receipt goes with the records, and a second follows if it was wrong."""
+        transactions, groups, here = self.transactions, dict(grouped(records)), (self.topic, self.partition)
+        own = [*groups.pop(here, ()), *own]
+        count = len(own)
+        if foreseen := self.may_foresee and transactions.foresee(groups):
+            own += self._records({RECEIPT: Receipt(count, count, spans(groups, foreseen))})
+        stored = transactions.write(groups | {here: own})
+        if foreseen and foreseen.items() <= stored.items():
+            transactions.commit(())
+        else:
+            transactions.commit(self._records({RECEIPT: Receipt(len(own), count, spans(groups, stored))}))
+
     def _finish_last_transaction(self) -> None:
-        owed = remainder(self.cluster, reversed(list(self._receipts())))
+        owed = self._remainder()
         if owed.records or owed.gaps:
             self.commit(self.with_gaps(owed.gaps), [as_outgoing(message) for message in owed.records])
             for notice in owed.gaps or ["Kafka had committed only part of a transaction; the rest is now written"]:
                 log.warning("%s: %s", self.name, notice)
             self.read()
 
-    def _receipts(self) -> Iterator[Receipt]:
-        """Of the last transaction that the ledger shows as committed, and of the aborted ones after it."""
-        last = self._last
-        if last and (spans := self._changes_in(last).get(RECEIPT)):
-            yield Receipt.of(last, spans, committed=True)
-        start = (last.offset() or 0) + 2 if last else 0  # past its commit marker
-        after = range(start, end_offsets(self.cluster, self.topic, [self.partition])[self.partition])
-        self.unaccounted_since = last.timestamp()[1] if last and after else None
-        for message in read_between(self.cluster, self.topic, {self.partition: after}, committed=False):
-            self.unaccounted_since = None
-            if spans := self._changes_in(message).get(RECEIPT):
-                yield Receipt.of(message, spans, committed=False)
+    def _remainder(self) -> Remainder:
+        """Goes by the ledger's last committed record, and the aborted ones after it."""
+        cluster, last = self.cluster, self._last
+        start = 0 if last is None else (last.offset() or 0) + 2  # past its commit marker
+        after = range(start, end_offsets(cluster, self.topic, [self.partition])[self.partition])
+        aborted = list(read_between(cluster, self.topic, {self.partition: after}, committed=False))
+        found = [
+            Found(msgspec.convert(receipt, Receipt), message, committed=message is last)
+            for message in [*reversed(aborted), last]
+            if message is not None and (receipt := self._changes_in(message).get(RECEIPT))
+        ]
+        owed = remainder(cluster, found)
+        if after and not aborted and last is not None and self._latest_receipt:
+            owed.gaps += self._beyond(msgspec.convert(self._latest_receipt, Receipt), last.timestamp()[1])
+        return owed
+
+    def _beyond(self, receipt: Receipt, millis: int) -> Iterable[str]:
+        """Compaction may have taken a split transaction's receipt. A connector shares only its dead letters' topic."""
+        letters = self.cluster.names.dead_letters(self.name)
+        return unaccounted(self.cluster, [span for span in receipt.spans if span.topic != letters], millis)
 
     def _changes_in(self, message: Message) -> Mapping[str, Any]:
         value = message.value()
@@ -134,7 +163,7 @@ class Ledger:
 
     def _records(self, changes: Mapping[str, Any]) -> Iterable[Outgoing]:
         return [
-            (self.topic, None if value is None else msgspec.json.encode(value), key, self.partition)
+            (self.topic, None if value is None else msgspec.json.encode(value), key.encode(), self.partition)
             for key, value in changes.items()
         ]
 

@@ -17,9 +17,7 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, To
 
 from feedline.errors import FeedlineError, Retry
 from feedline.kafka.cluster import TIMEOUT, Cluster
-
-Place = tuple[str, int]
-"""A topic and a partition."""
+from feedline.kafka.transactions import Place
 
 _UNSETTLED = {  # the next poll tells what we own now
     KafkaError.REBALANCE_IN_PROGRESS,

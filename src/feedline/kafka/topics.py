@@ -25,7 +25,7 @@ confluent_kafka.Uuid = cache(confluent_kafka.Uuid)  # type: ignore[assignment, m
 
 _HOUR, _DAY = 3_600_000, 86_400_000
 _LEAST_MESSAGE_LIMIT = 1_000_000
-_SMALL_SEGMENTS = {"segment.bytes": str(2**20), "segment.ms": "600000", "min.cleanable.dirty.ratio": "0.1"}
+_SMALL_SEGMENTS = {"segment.bytes": str(2**20), "min.cleanable.dirty.ratio": "0.1"}
 _SETTING_REFUSED = (KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION)
 _TRIM_REFUSED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION, KafkaError._UNSUPPORTED_FEATURE)
 _CREATION_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
@@ -68,7 +68,10 @@ def durability(replicas: int) -> dict[str, str]:
 
 
 def positions_spec(name: str) -> TopicSpec:
-    """A restart reads the open segment whole, and every transaction marker until `delete.retention.ms` is over."""
+    """A restart reads the open segment whole, and every transaction marker until `delete.retention.ms` is over.
+
+    There is no `segment.ms`: the marker that ends an outage would close the segment, and let an aborted receipt go.
+    """
     quick = _SMALL_SEGMENTS | {"delete.retention.ms": "300000"}
     # Each partition gets an owner, and two owners of one connector would keep fencing each other.
     return TopicSpec(name, required={"cleanup.policy": "compact"}, wished=quick, other_count="refuse")
@@ -83,7 +86,8 @@ def state_spec(name: str, partitions: int) -> TopicSpec:
 def status_spec(name: str) -> TopicSpec:
     """Retention forgets copies that are long gone."""
     chosen = {"cleanup.policy": "compact,delete", "retention.ms": str(7 * _DAY)}
-    return TopicSpec(name, chosen=chosen, wished=_SMALL_SEGMENTS | {"message.timestamp.type": "LogAppendTime"})
+    wished = _SMALL_SEGMENTS | {"segment.ms": "600000", "message.timestamp.type": "LogAppendTime"}
+    return TopicSpec(name, chosen=chosen, wished=wished)
 
 
 def dead_letters_spec(name: str, retention: timedelta) -> TopicSpec:

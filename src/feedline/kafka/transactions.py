@@ -2,18 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from feedline.errors import Retry
 from feedline.kafka.cluster import TIMEOUT, Cluster
-from feedline.kafka.receipts import Span, checksum
 from feedline.kafka.topics import Topic
 
 Outgoing = tuple[Any, ...]
 """The arguments of Producer.produce: topic, value, key, partition and, if wanted, None, None, timestamp, headers."""
+
+Place = tuple[str, int]
+"""A topic and a partition."""
+
+Groups = Mapping[Place, list[Outgoing]]
 
 
 class Transactions:
@@ -23,6 +27,8 @@ class Transactions:
         self._cluster = cluster
         self._id = transactional_id
         self._begun = self._coordinator_lost = False
+        self._next: dict[Place, int] = {}  # the offset after our last commit marker
+        self._shared: set[Place] = set()  # where somebody else has written too
         properties = {
             "transactional.id": transactional_id,
             "transaction.timeout.ms": int(TIMEOUT * 1000),  # how long a dead writer holds readers up
@@ -45,26 +51,35 @@ class Transactions:
         with self._cluster.errors(f"describing the topic {topic}"):
             self._producer.list_topics(topic, TIMEOUT)
 
-    def write(self, records: Iterable[Outgoing]) -> list[Span]:
-        """Stores records for the next `commit`, and tells where they lie."""
-        groups = defaultdict[tuple[str, int], list[Outgoing]](list)
-        for record in records:
-            groups[record[0], record[3]].append(record)
-        stored = defaultdict[tuple[str | None, int | None], list[Message]](list)
+    def foresee(self, groups: Groups) -> dict[Place, range] | None:
+        """The offsets that `write` will give these records, if their partitions have had no other writer so far."""
+        if not groups.keys() <= self._next.keys():
+            return None
+        return {place: range(self._next[place], self._next[place] + len(group)) for place, group in groups.items()}
 
-        def note(_: KafkaError | None, message: Message) -> None:
-            stored[message.topic(), message.partition()].append(message)
+    def write(self, groups: Groups) -> dict[Place, range]:
+        """Stores records for the next `commit`, and gives each partition's offsets from its first to its last."""
+        reports: list[Message] = []
+
+        def reported(record: Outgoing) -> Outgoing:
+            return *record[:4], lambda _, message: reports.append(message), *record[5:]
 
         with self._cluster.errors("committing"):
             for group in groups.values():
-                # Only the first and the last are reported, since each report has to wait for the interpreter's lock.
-                for end in {0, len(group) - 1}:
-                    group[end] = *group[end][:4], note, *group[end][5:]
-                self._produce(group)
+                # Only the ends are reported, since each report has to wait for the interpreter's lock.
+                self._produce([reported(group[0]), *group[1:-1], *map(reported, group[1:][-1:])])
             self._flush()
-            if any(message.error() for ends in stored.values() for message in ends):
+            if any(map(Message.error, reports)):
                 self._producer.commit_transaction(TIMEOUT)  # it cannot succeed, and names the first cause
-        return [_span(place, len(group), stored[place]) for place, group in groups.items()]
+        stored = _offsets(reports)
+        for place, offsets in stored.items():
+            if len(offsets) < len(groups[place]) or offsets.start < 0:  # as when Kafka knows a batch from a retry
+                raise Retry(f"Kafka did not say where it stored records of {place[0]}")
+            if self._next.pop(place, offsets.start) != offsets.stop - len(groups[place]):
+                self._shared.add(place)
+            if place not in self._shared:
+                self._next[place] = offsets.stop + 1
+        return stored
 
     def commit(self, records: Iterable[Outgoing]) -> None:
         with self._cluster.errors("committing"):
@@ -78,6 +93,7 @@ class Transactions:
             self._produce((table.name, None, b"", partition) for partition in range(table.partitions))
             self._flush()
             self._producer.abort_transaction(TIMEOUT)
+        self._next.clear()
         self._end()
 
     def close(self) -> None:
@@ -120,8 +136,17 @@ def as_outgoing(message: Message) -> Outgoing:
     return *where, None, None, max(message.timestamp()[1], 0), message.headers()
 
 
-def _span(place: tuple[str, int], records: int, ends: list[Message]) -> Span:
-    first, last = ends[0].offset(), ends[-1].offset()
-    if first is None or last is None:  # as when Kafka recognises a batch that was sent twice
-        raise Retry(f"Kafka did not say where it stored records of {place[0]}")
-    return Span(*place, first, last, records, checksum(ends[-1]))
+def grouped(records: Iterable[Outgoing]) -> Groups:
+    groups = defaultdict[Place, list[Outgoing]](list)
+    for record in records:
+        groups[record[0], record[3]].append(record)
+    return dict(groups)
+
+
+def _offsets(reports: Iterable[Message]) -> dict[Place, range]:
+    found: dict[Place, range] = {}
+    for report in reports:
+        place, offset = (report.topic() or "", report.partition() or 0), report.offset()
+        offset = -1 if offset is None else offset
+        found[place] = range(found[place].start if place in found else offset, offset + 1)
+    return found

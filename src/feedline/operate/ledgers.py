@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 from feedline.config.unit import Unit
-from feedline.errors import Retry
+from feedline.errors import Fatal, Retry
 from feedline.kafka import topics
 from feedline.kafka.cluster import Cluster
 from feedline.kafka.ledger import Ledger
@@ -72,12 +72,20 @@ def holding(cluster: Cluster, name: str) -> Iterator[None]:
         nudge(cluster, name)
 
 
-def edit(ledger: Ledger, change: Callable[[Ledger], T]) -> T:
-    """Fences, reads, and lets `change` commit. It may be called again, even after a commit that went through."""
+def edit(ledger: Ledger, change: Callable[[Ledger], T], *, discards: bool = False) -> T:
+    """Fences, reads, and lets `change` commit. It may be called again, even after a commit that went through.
+
+    A change that `discards` the position goes ahead even if Kafka refuses us the topics that it last wrote.
+    """
 
     def attempt() -> T:
         with closing(ledger):
-            ledger.take()
+            try:
+                ledger.take()
+            except Fatal:
+                if not discards:
+                    raise
+                ledger.take(repair=False)
             return change(ledger)
 
     return persist(attempt)

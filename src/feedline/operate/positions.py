@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from feedline.config.deployment import Deployment
@@ -62,6 +62,7 @@ class Positions:
             self.units,
             lambda unit: self._remake(unit, offsets[unit.name]),
             lambda unit, ledger: ledger.commit(offsets[unit.name].reset(ledger)),
+            discards=True,
         )
 
     def gaps(self) -> Iterator[Line]:
@@ -90,11 +91,16 @@ class Positions:
         ledgers.each(lambda unit: nudge(self.cluster, unit.name), [unit for unit in self.units if unit not in paused])
 
     def _edit(
-        self, units: Sequence[Unit], find: Callable[[Unit], list[Ledger]], change: Callable[[Unit, Ledger], Any]
+        self,
+        units: Sequence[Unit],
+        find: Callable[[Unit], list[Ledger]],
+        change: Callable[[Unit, Ledger], Any],
+        *,
+        discards: bool = False,
     ) -> list[Any]:
         def edit(unit: Unit) -> list[Any]:
             with ledgers.holding(self.cluster, unit.name):
-                return ledgers.each(lambda ledger: ledgers.edit(ledger, lambda _: change(unit, ledger)), find(unit))
+                return ledgers.each(partial(ledgers.edit, change=partial(change, unit), discards=discards), find(unit))
 
         return [result for results in ledgers.each(edit, units) for result in results]
 

@@ -58,7 +58,7 @@ class Removal:
         with ExitStack() as holds:
             for unit in {ledger.name for ledger in self._ledgers}:
                 holds.enter_context(ledgers.holding(cluster, unit))
-            ledgers.each(lambda ledger: ledgers.edit(ledger, _pause), self._ledgers)
+            ledgers.each(lambda ledger: ledgers.edit(ledger, _pause, discards=True), self._ledgers)
             for topic in self._data + ([] if self._shares_letters else [cluster.names.dead_letters(name)]):
                 cluster.registry.forget(topic)
                 topics.delete(cluster, topic)

@@ -12,6 +12,7 @@ from feedline.kafka import topics
 from feedline.kafka.cluster import Cluster
 from feedline.kafka.ledger import FORMAT_KEY, Ledger
 from feedline.kafka.reading import end_offsets, first_offsets
+from feedline.kafka.receipts import Receipt
 from feedline.kafka.transactions import Outgoing
 from feedline.positions import apply
 from feedline.processors.stores import Store
@@ -83,6 +84,9 @@ class StateLedger(Ledger):
                 self.store.apply(checkpoint.state)
         if not self.position and first_offsets(self.cluster, self.topic, [self.partition])[self.partition]:
             raise self._start_lost()
+
+    def _beyond(self, receipt: Receipt, millis: int) -> Iterable[str]:
+        return ()  # this log is never compacted
 
     def _changes_in(self, message: Message) -> Mapping[str, Any]:
         return _decode(message.value() or b"").position

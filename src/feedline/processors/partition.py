@@ -65,6 +65,8 @@ class Partition:
         )
         letters = DeadLetters(cluster, wiring.name, letter_retention(wiring.plan.inputs))
         self.writer = Writer(self.ledger, letters, [output], wiring.topics.values())
+        # An agent's partitions may all write the same record. Rules pass on their own input's, which differ.
+        self.ledger.may_foresee = isinstance(processor, Rules) or all(t.partitions == 1 for t in wiring.topics.values())
         if work := self._resumption(output):
             self.writer.commit(work)
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
 from typing import cast
 
@@ -17,7 +17,7 @@ from feedline.kafka import topics
 from feedline.kafka.cluster import Cluster
 from feedline.kafka.dead_letters import DeadLetters, Letter
 from feedline.kafka.ledger import BINDINGS, FEED_OUTPUT, RELOADING, RESET, Ledger
-from feedline.kafka.reading import end_offsets, offsets_at, read_to_end
+from feedline.kafka.reading import end_offsets
 from feedline.kafka.topics import Topic
 from feedline.kafka.writer import Work, Writer, size_limit, too_large
 from feedline.records.encoder import Encoder
@@ -67,7 +67,7 @@ class FeedWriter:
         changes = {} if BINDINGS in ledger.position else self._beginning(now)
         # With more partitions, a tombstone would no longer reach the value that it deletes.
         changes |= self.writer.fix({table: {"the partition count": table.partitions} for table in self.tables})
-        if changes := changes | self.writer.bind(identities) | ledger.with_gaps(list(self._unaccounted())):
+        if changes := changes | self.writer.bind(identities):
             ledger.commit(changes)
 
     @property
@@ -116,19 +116,6 @@ class FeedWriter:
                 for start in range(0, len(deletions), _SWEEP):
                     self.ledger.commit({}, deletions[start : start + _SWEEP])
         self.ledger.commit({RELOADING: None})
-
-    def _unaccounted(self) -> Iterator[str]:
-        """Without its receipt, a transaction that Kafka committed in part shows as records newer than the position."""
-        if (since := self.ledger.unaccounted_since) is None:
-            return
-        cluster = self.ledger.cluster
-        for topic in self.topics.values():
-            starts = offsets_at(cluster, topic.name, range(topic.partitions), since + 1)
-            if newer := sum(1 for _ in read_to_end(cluster, topic.name, starts)):
-                yield (
-                    f"Kafka committed the last {newer:,} records of {topic.name}, but not their position, which"
-                    " compaction has since removed. They may be written again"
-                )
 
     def _beginning(self, now: datetime) -> Position:
         cluster, name = self.ledger.cluster, self.ledger.name

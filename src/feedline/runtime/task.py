@@ -16,7 +16,7 @@ from feedline.config.unit import Unit
 from feedline.errors import ConfigError, FeedlineError, Retry
 from feedline.kafka.cluster import Cluster
 from feedline.kafka.ledger import DEAD_LETTERS, GAPS, Ledger
-from feedline.kafka.ownership import Place
+from feedline.kafka.transactions import Place
 from feedline.kafka.writer import Work
 from feedline.runtime.reports import Nudge, Report, State
 from feedline.secrecy import redact

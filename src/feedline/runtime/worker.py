@@ -22,8 +22,9 @@ from feedline.config.unit import Unit
 from feedline.errors import Fatal
 from feedline.kafka import topics
 from feedline.kafka.cluster import Cluster
-from feedline.kafka.ownership import Ownership, Place
+from feedline.kafka.ownership import Ownership
 from feedline.kafka.topics import Topic
+from feedline.kafka.transactions import Place
 from feedline.runtime.child import Orders, Word
 from feedline.runtime.reports import Nudge, Report
 from feedline.runtime.task import Attempt, Host, Task

@@ -5,7 +5,7 @@ import shutil
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from benchmarks.rig import HERE, cpu_seconds, resident_mib
+from benchmarks.rig import HERE, cpu_seconds, processes
 from feedline.simulators.databank import DatabankSimulator
 from feedline.simulators.feedfm import FeedFmSimulator
 from feedline.simulators.ft import FtSimulator
@@ -55,8 +55,12 @@ async def _share_of_a_core(copy):
 
 
 async def soak(rig, minutes=60):
+    """With windows so short that state is full early, and whatever still grows is a leak."""
     async with _deployment(rig) as (folder, providers):
-        copy, started, samples = folder.start(), time.monotonic(), []
+        folder.connect("databank", providers["databank"], margin="5m")
+        news = folder.path / "processors/news.py"
+        news.write_text(news.read_text().replace('window="30d"', 'window="5m"'))
+        copy, started = folder.start(), time.monotonic()
         for second in range(1, minutes * 60 + 1):
             for name, provider in providers.items():
                 for _ in range(_EACH_SECOND[name]):
@@ -65,10 +69,11 @@ async def soak(rig, minutes=60):
                     provider.disturb()
             await asyncio.sleep(started + second - time.monotonic())
             if second % 300 == 0:
-                samples.append(f"{resident_mib(copy):.0f}")
+                sizes = [process.memory_info().rss / 2**20 for process in processes(copy)]
+                each = " + ".join(f"{size:.1f}" for size in sizes)
+                yield f"Soak, minute {second // 60}: {each} = {sum(sizes):.0f} MiB"
         await asyncio.to_thread(copy.stop)
         await asyncio.to_thread(folder.catch_up)
         audits = {name: folder.audit(name, provider) for name, provider in providers.items()}
         wrong = [name for name, audit in audits.items() if not audit.exact]
-        yield f"Soak, MiB every 5 minutes: {' '.join(samples)}"
         yield f"Soak: {sum(audit.delivered for audit in audits.values()):,} records; inexact feeds: {wrong or 'none'}"

@@ -18,7 +18,8 @@ from feedline.transports.pacing import HEALTHY_SECONDS, Backoff
 _HUNG_BEATS = 120  # seconds of our own waiting, so that time spent frozen together does not count
 _STOP_SECONDS = 8
 # glibc keeps freed memory in up to eight pools for each core, and the new threads of each retry would fill them all.
-_ENVIRONMENT = {"MALLOC_ARENA_MAX": "2"}
+# Processors seldom retry, and their threads would wait for each other.
+_ENVIRONMENT = {"connector": {"MALLOC_ARENA_MAX": "2"}, "processor": {}}
 
 log = logging.getLogger("feedline.run")
 
@@ -78,7 +79,7 @@ class Child:
                 stdin=asyncio.subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env=_ENVIRONMENT | os.environ,
+                env=_ENVIRONMENT[self.orders.kind] | os.environ,
             )
         try:
             assert process.stdin

@@ -17,9 +17,10 @@ from feedline.transports.pacing import HEALTHY_SECONDS, Backoff
 
 _HUNG_BEATS = 120  # seconds of our own waiting, so that time spent frozen together does not count
 _STOP_SECONDS = 8
-# glibc keeps freed memory in up to eight pools for each core, and the new threads of each retry would fill them all.
-# Processors seldom retry, and their threads would wait for each other.
-_ENVIRONMENT = {"connector": {"MALLOC_ARENA_MAX": "2"}, "processor": {}}
+# Left to itself, glibc keeps megabytes of freed memory in each of its pools, and each retry's new threads use others.
+# Processors seldom retry, and reuse large buffers all the time.
+_RETURN_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**18), "MALLOC_MMAP_THRESHOLD_": str(2**20)}
+_ENVIRONMENT = {"connector": _RETURN_MEMORY, "processor": {}}
 
 log = logging.getLogger("feedline.run")
 

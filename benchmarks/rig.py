@@ -116,10 +116,6 @@ def peak_mib(copy):
     return sum(numbers(r"VmHWM:\s*#", status)[0][0] for status in statuses) / 1024
 
 
-def resident_mib(copy):
-    return sum(process.memory_info().rss for process in processes(copy)) / 2**20
-
-
 def hardware():
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = psutil.virtual_memory().total / 2**30

@@ -25,7 +25,7 @@ TYPES = {
 
 
 def story(version):
-    return Encoder(TYPES[version], version).encode({"title": "Tides", "words": 7}, b"{}")
+    return Encoder(TYPES[version], version).encode([{"title": "Tides", "words": 7}], [b"{}"])[0]
 
 
 @asynccontextmanager

@@ -210,7 +210,7 @@ async def test_odd_stations_are_delivered_unchanged(fm, feed):
     assert feed.delivered() == fm.log
     encoder = Encoder(STATION, 1)
     for record in feed.records:
-        encoder.encode(record.item, record.raw)
+        encoder.encode([record.item], [record.raw])
     assert encoder.misfits == {fm.odd_column: 1}
 
 

@@ -402,5 +402,5 @@ async def test_every_public_sample_loads_unchanged(publisher, plain):
     for record in plain.records:
         if record.raw:
             assert record.raw in whole
-            encoder.encode(jsontext.parse(record.raw), record.raw)
+            encoder.encode([jsontext.parse(record.raw)], [record.raw])
     assert set(encoder.misfits) <= {"modified", "start_date", "end_date"}

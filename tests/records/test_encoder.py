@@ -25,7 +25,7 @@ MOMENT = datetime(2026, 3, 14, 9, 30, 0, 123000, tzinfo=UTC)
 
 def encode(item):
     encoder, raw = Encoder(EVERY_KIND, 258), json.dumps(item).encode()
-    return encoder.encode(jsontext.parse(raw), raw), encoder.misfits
+    return encoder.encode([jsontext.parse(raw)], [raw])[0], encoder.misfits
 
 
 def random_value(chance, depth=1):
@@ -44,6 +44,7 @@ def random_value(chance, depth=1):
 
 def test_the_bytes_are_those_of_fastavros_own_writer():
     chance, filled, encoder = random.Random(1), Counter(), Encoder(EVERY_KIND, 258)
+    cases = []
     for _ in range(600):
         fields = [{kind: random_value(chance) for kind in KINDS if chance.random() < 0.9} for _ in range(2)]
         raw = json.dumps(fields[0] | {"in": fields[1]}).encode()
@@ -52,9 +53,12 @@ def test_the_bytes_are_those_of_fastavros_own_writer():
             kind, value = KINDS[column.type], column.value(item)
             row[column.name] = value if value is None or type(value) is kind.ready else kind.convert(value)
         fastavro.schemaless_writer(expected := io.BytesIO(), SCHEMA, row, disable_tuple_notation=True)
-        assert encoder.encode(item, raw) == HEADER + expected.getvalue()
+        cases.append((item, raw, HEADER + expected.getvalue()))
         assert fastavro.schemaless_reader(io.BytesIO(expected.getvalue()), SCHEMA)["raw"] == raw.decode()
         filled.update(name for name, value in row.items() if value is not None)
+    for size in [1] * 600 + [2, 3, 10, 200, 600] * 5:
+        items, raws, values = zip(*chance.choices(cases, k=size), strict=True)
+        assert encoder.encode(items, raws) == list(values)
     assert len(filled) == len(SCHEMA["fields"]) and min(filled.values()) > 5
 
 
@@ -96,3 +100,10 @@ def test_a_value_that_does_not_fit_is_null_counted_and_kept_in_raw(kind, given):
     value, misfits = encode({kind: given})
     row = fastavro.schemaless_reader(io.BytesIO(value[5:]), SCHEMA)
     assert (row[kind], misfits, json.loads(row["raw"])) == (None, {kind: 1}, {kind: given})
+
+
+def test_misfits_are_counted_one_by_one_in_a_batch():
+    encoder, items = Encoder(EVERY_KIND, 258), [{"long": value} for value in (1, True, None, "1", 1.0, True)]
+    values = encoder.encode(items, [b"{}"] * len(items))
+    read = [fastavro.schemaless_reader(io.BytesIO(value[5:]), SCHEMA)["long"] for value in values]
+    assert (read, encoder.misfits) == ([1, None, None, None, 1, None], {"long": 3})

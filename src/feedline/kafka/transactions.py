@@ -58,25 +58,29 @@ class Transactions:
         return {place: range(self._next[place], self._next[place] + len(group)) for place, group in groups.items()}
 
     def write(self, groups: Groups) -> dict[Place, range]:
-        """Stores records for the next `commit`, and gives each partition's offsets from its first to its last."""
+        """Stores records for the next `commit`, and gives offsets that hold them all, and end with the last."""
         reports: list[Message] = []
 
         def reported(record: Outgoing) -> Outgoing:
             return *record[:4], lambda _, message: reports.append(message), *record[5:]
 
         with self._cluster.errors("committing"):
-            for group in groups.values():
-                # Only the ends are reported, since each report has to wait for the interpreter's lock.
-                self._produce([reported(group[0]), *group[1:-1], *map(reported, group[1:][-1:])])
+            for place, (*before, last) in groups.items():
+                # As few reports as will do, since each has to wait for the interpreter's lock.
+                if before and place not in self._next:
+                    before[0] = reported(before[0])
+                self._produce(before)
+                self._produce([reported(last)])
             self._flush()
             if any(map(Message.error, reports)):
                 self._producer.commit_transaction(TIMEOUT)  # it cannot succeed, and names the first cause
-        stored = _offsets(reports)
+        stored = _offsets(reports, self._next)
         for place, offsets in stored.items():
-            if len(offsets) < len(groups[place]) or offsets.start < 0:  # as when Kafka knows a batch from a retry
-                raise Retry(f"Kafka did not say where it stored records of {place[0]}")
-            if self._next.pop(place, offsets.start) != offsets.stop - len(groups[place]):
+            if len(offsets) < len(groups[place]) or offsets.start < 0:
+                raise Retry(f"Kafka gave no offsets for records of {place[0]}, or the topic was made anew")
+            if len(offsets) > len(groups[place]):
                 self._shared.add(place)
+                self._next.pop(place, None)
             if place not in self._shared:
                 self._next[place] = offsets.stop + 1
         return stored
@@ -143,10 +147,10 @@ def grouped(records: Iterable[Outgoing]) -> Groups:
     return dict(groups)
 
 
-def _offsets(reports: Iterable[Message]) -> dict[Place, range]:
+def _offsets(reports: Iterable[Message], starts: Mapping[Place, int]) -> dict[Place, range]:
     found: dict[Place, range] = {}
     for report in reports:
         place, offset = (report.topic() or "", report.partition() or 0), report.offset()
         offset = -1 if offset is None else offset
-        found[place] = range(found[place].start if place in found else offset, offset + 1)
+        found[place] = range(found[place].start if place in found else starts.get(place, offset), offset + 1)
     return found

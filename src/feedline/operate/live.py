@@ -81,7 +81,7 @@ def _judge(unit: Unit, connector: Connector, entries: Sequence[Entry]) -> Findin
 def _as_recorded(topic: str, kind: RecordType, items: Sequence[Record]) -> Iterator[str]:
     """Through the real encoder, so that what is shown is what a consumer would read."""
     encoder, decoder = Encoder(kind, 0), Decoder(kind.schema())
-    rows = [decoder.decode(encoder.encode(item.item, item.raw or b"")) for item in items]
+    rows = list(map(decoder.decode, encoder.encode([item.item for item in items], [item.raw or b"" for item in items])))
     item, row = min(zip(items, rows, strict=True), key=lambda pair: list(pair[1].values()).count(None))
     width = max(map(len, row))
     yield f"{topic} would get, under the key {_cut(item.key, _WIDTH)}:"

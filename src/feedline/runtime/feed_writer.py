@@ -51,7 +51,7 @@ class FeedWriter:
         cluster, self.connector = ledger.cluster, cast(Connector, unit.settings)
         self.ledger = ledger
         self.topics: dict[str, Topic] = {}
-        self._routes: dict[str, tuple[str, int, Encoder, int]] = {}
+        self._encoders: dict[str, Encoder] = {}
         identities = {"the source": source_identity(self.connector)}
         for name, output in self.connector.outputs().items():
             short = unit.outputs[name]
@@ -59,7 +59,7 @@ class FeedWriter:
             schema_id = cluster.registry.evolve(full, schema)  # first, so that a processor finds it with the topic
             topic = topics.ensure(cluster, topics.data_spec(full, self.connector.topic, table=output.table))
             self.topics[name] = topic
-            self._routes[name] = full, topic.partitions, Encoder(output.type, schema_id, misfits), size_limit(topic)
+            self._encoders[name] = Encoder(output.type, schema_id, misfits)
             identities[f"{FEED_OUTPUT} {name}".strip()] = topic.id
             identities[f"the registry's id for schema {_digest(repr(schema))}"] = str(schema_id)
         letters = DeadLetters(cluster, unit.name, self.connector.dead_letter_retention)
@@ -76,23 +76,27 @@ class FeedWriter:
 
     def add(self, work: Work, entries: Iterable[Entry]) -> int:
         """Encodes entries into `work`, and returns how many bytes that took."""
-        records, routes, size, written = work.records, self._routes, 0, 0
+        entries, records, routes, size, written = list(entries), work.records, {}, 0, 0
+        items = [entry for entry in entries if isinstance(entry, Record)]
+        for output in {item.output for item in items}:
+            topic, own = self.topics[output], [item for item in items if item.output == output and item.raw is not None]
+            values = self._encoders[output].encode([item.item for item in own], [item.raw or b"" for item in own])
+            routes[output] = topic.name, topic.partitions, size_limit(topic), iter(values)
         for entry in entries:
-            if type(entry) is Record:
-                topic, partitions, encoder, limit = routes[entry.output]
-                key = entry.key.encode()
-                value = None if entry.raw is None else encoder.encode(entry.item, entry.raw)
+            if isinstance(entry, Record):
+                name, partitions, limit, encoded = routes[entry.output]
+                key, value = entry.key.encode(), None if entry.raw is None else next(encoded)
                 length = len(key) + len(value or b"")
                 size += length + 200
                 if length <= limit:
-                    records.append((topic, value, key, murmur2(key, partitions)))
+                    records.append((name, value, key, murmur2(key, partitions)))
                     written += 1
                     continue
                 entry = DeadLetter(too_large(length, self.topics[entry.output]), entry.raw or key, entry.output)
             if isinstance(entry, DeadLetter):
                 self.writer.reject(work, Letter(self.ledger.name, 0, entry.output, entry.reason, entry.payload))
                 size += len(entry.payload) + 200
-            elif not isinstance(entry, Record):
+            else:
                 work.gaps.append(entry.reason)
         work.written += written
         return size

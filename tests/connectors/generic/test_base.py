@@ -162,7 +162,7 @@ def test_an_item_of_the_documented_shape_fills_every_column_of_an_example(name, 
     connector = example(name)
     record, record_type = connector.record(json.dumps(item).encode()), connector.outputs()[""].type
     encoder = Encoder(record_type, 1)
-    encoder.encode(record.item, record.raw)
+    encoder.encode([record.item], [record.raw])
     assert record.key == "k"
     assert not encoder.misfits
     assert [column.name for column in record_type.columns if column.value(item) is None] == []

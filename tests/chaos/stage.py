@@ -15,7 +15,7 @@ from feedline.simulators.ft import FtSimulator
 from feedline.simulators.imin import IminSimulator
 from feedline.simulators.terminal247 import Terminal247Simulator
 from tests.support.brokers import REPLICATED, Brokers
-from tests.support.deployment import Folder
+from tests.support.deployment import Addresses, Folder
 from tests.support.kafka_proxy import KafkaProxy
 
 SHIPPED = Path(__file__).parents[2] / "processors"
@@ -26,12 +26,6 @@ PROVIDERS = {  # each with its bursts a second, and the most changes in one
     "ft": (FtSimulator, 0.5, 1),  # its articles are fetched at two a second
     "feedfm": (FeedFmSimulator, 1, 2),
 }
-
-
-@dataclass
-class Addresses:
-    bootstrap_servers: str
-    registry_url: str
 
 
 @dataclass

@@ -11,9 +11,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from feedline.kafka.ledger import Ledger
 from feedline.kafka.transactions import Transactions
-from tests.chaos.stage import Addresses
 from tests.support.brokers import REPLICATED, Brokers
-from tests.support.deployment import Folder
+from tests.support.deployment import Addresses, Folder
 from tests.support.kafka_proxy import END_TXN, KafkaProxy
 from tests.support.waiting import until
 

@@ -5,13 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from feedline.embedded import Broker, free_port
 from feedline.errors import Retry
 from feedline.kafka import topics
 from feedline.kafka.ledger import Ledger
 from feedline.simulators.databank import DatabankSimulator
-from tests.chaos.stage import Addresses
-from tests.support.deployment import Folder
+from tests.support.brokers import lone_broker
+from tests.support.deployment import Addresses, Folder
 from tests.support.waiting import eventually
 
 FORGETFUL = {
@@ -22,15 +21,9 @@ FORGETFUL = {
 
 @pytest.fixture
 def folder(tmp_path, servers):
-    broker = Broker(tmp_path / "kafka", free_port(), settings=FORGETFUL)
-    broker.start()
-    folder = Folder(tmp_path, Addresses(broker.bootstrap_servers, servers.registry_url), "")
-    try:
-        broker.wait_ready()
-        yield folder
-    finally:
+    with lone_broker(tmp_path / "kafka", FORGETFUL) as broker:
+        yield (folder := Folder(tmp_path, Addresses(broker.bootstrap_servers, servers.registry_url), ""))
         folder.close()
-        broker.kill()
 
 
 def is_forgotten(folder, id_):

@@ -2,6 +2,7 @@
 
 import base64
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -19,6 +20,17 @@ REPLICATED = {
     "log.flush.interval.messages": str(2**63 - 1),
     "log.index.size.max.bytes": str(256 << 10),
 }
+
+
+@contextmanager
+def lone_broker(directory, settings):
+    broker = Broker(directory, free_port(), settings=settings)
+    broker.start()
+    try:
+        broker.wait_ready()
+        yield broker
+    finally:
+        broker.kill()
 
 
 class Brokers:

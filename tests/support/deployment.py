@@ -26,6 +26,12 @@ FEEDLINE = [sys.executable, "-m", "feedline"]
 
 
 @dataclass
+class Addresses:
+    bootstrap_servers: str
+    registry_url: str
+
+
+@dataclass
 class Row:
     key: str | None
     value: dict | None

@@ -51,6 +51,8 @@ class KafkaProxy:
         """Its transactional id, and the port of its coordinator."""
         self.cut_off = set()
         """Kinds of request, by API key, that lose their connection."""
+        self.forgets = False
+        """Whether to keep a transaction's partitions from the coordinator, which then never ends it there."""
         self._armed, self._holding = [], []
         self._partitions = defaultdict(set)  # of each open transaction, by its id, producer and epoch
         self._closed = Future()
@@ -91,8 +93,11 @@ class KafkaProxy:
                 from_broker, broker = await asyncio.open_connection(HOST, port)
                 answers = asyncio.create_task(self._pass_answers(from_broker, client))
                 while not (trap := self._inspect(request := await _frame(from_client), port)):
-                    broker.write(request)
-                    await broker.drain()
+                    if self.forgets and _parts(request)[0] == ADD_PARTITIONS:
+                        client.write(_partitions_added(request))
+                    else:
+                        broker.write(request)
+                        await broker.drain()
                 answers.cancel()
                 await asyncio.wait([answers])
                 await self._spring(trap, request, client, from_broker, broker)
@@ -189,6 +194,13 @@ def _places(topics):
         count = int.from_bytes(rest[:4])
         yield from ((topic, partition) for partition in struct.unpack_from(f">{count}i", rest, 4))
         rest = rest[4 + 4 * count :]
+
+
+def _partitions_added(request):
+    places = list(_places(_transaction(_parts(request)[2])[2]))
+    results = (len(topic).to_bytes(2) + topic.encode() + struct.pack(">iih", 1, number, 0) for topic, number in places)
+    answer = request[8:12] + struct.pack(">ii", 0, len(places)) + b"".join(results)
+    return len(answer).to_bytes(4) + answer
 
 
 def _address(port):

@@ -9,6 +9,7 @@ import msgspec
 from confluent_kafka import Message
 
 from feedline.errors import Fatal
+from feedline.kafka import topics
 from feedline.kafka.cluster import Cluster
 from feedline.kafka.reading import end_offsets, read_between, read_to_end
 from feedline.kafka.receipts import Receipt, spans
@@ -64,6 +65,7 @@ class Ledger:
         self.close()
         self._transactions = Transactions(self.cluster, self.cluster.names.transactional_id(self.name, self.partition))
         self._transactions.fence(self.topic)
+        self._transactions.settle(self.topic, [self.partition])
         self.read()
         try:
             if repair:
@@ -139,6 +141,9 @@ class Ledger:
             for message in [*reversed(aborted), last]
             if message is not None and (receipt := self._changes_in(message).get(RECEIPT))
         ]
+        for name in {span.topic for each in found for span in each.receipt.spans}:
+            if topic := topics.describe(cluster, name):
+                self.transactions.settle(name, range(topic.partitions))
         owed = remainder(cluster, found)
         if after and not aborted and last is not None and self._latest_receipt:
             owed.gaps += self._beyond(msgspec.convert(self._latest_receipt, Receipt), last.timestamp()[1])

@@ -32,6 +32,13 @@ def end_offsets(cluster: Cluster, topic: str, partitions: Iterable[int]) -> dict
     return _offsets(cluster, topic, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
 
+def unsettled(cluster: Cluster, topic: str, partitions: Iterable[int]) -> list[int]:
+    """Those in which a transaction is open."""
+    ends = end_offsets(cluster, topic, partitions)
+    stable = _offsets(cluster, topic, ends, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)  # type: ignore[no-untyped-call]
+    return [partition for partition, end in ends.items() if stable[partition] < end]
+
+
 def offsets_at(cluster: Cluster, topic: str, partitions: Iterable[int], millis: int) -> dict[int, int]:
     """Of the first records at or after a time, or the ends."""
     ends = end_offsets(cluster, topic, partitions)
@@ -39,13 +46,17 @@ def offsets_at(cluster: Cluster, topic: str, partitions: Iterable[int], millis: 
     return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
 
-def _offsets(cluster: Cluster, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
+def _offsets(
+    cluster: Cluster,
+    topic: str,
+    partitions: Iterable[int],
+    spec: OffsetSpec,
+    level: IsolationLevel = IsolationLevel.READ_UNCOMMITTED,
+) -> dict[int, int]:
     wanted = {TopicPartition(topic, partition): spec for partition in partitions}
 
     def ask() -> dict[int, int]:
-        asked = cluster.admin.list_offsets(
-            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
-        )
+        asked = cluster.admin.list_offsets(wanted, isolation_level=level, request_timeout=TIMEOUT)
         found = {where.partition: cluster.result(answer).offset for where, answer in asked.items()}
         # If a leader's connection drops, librdkafka reports no error. Taken for an end, this would hide a position.
         if OFFSET_INVALID in found.values():
@@ -101,4 +112,7 @@ def read_between(
                     if offset + 1 == ends[partition]:  # what follows may wait behind an open transaction
                         del ends[partition]
             if time.monotonic() > deadline:
-                raise Retry(f"Kafka sent nothing more of {topic} for {_PATIENCE:.0f} s; check that it is up")
+                raise Retry(
+                    f"Kafka sent nothing more of {topic} for {_PATIENCE:.0f} s; check that it is up, and that"
+                    " `kafka-transactions.sh find-hanging` finds nothing"
+                )

@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from feedline.errors import Retry
 from feedline.kafka.cluster import TIMEOUT, Cluster
+from feedline.kafka.reading import unsettled
 from feedline.kafka.topics import Topic
 
 Outgoing = tuple[Any, ...]
@@ -92,17 +93,28 @@ class Transactions:
         self._end()
 
     def roll(self, table: Topic) -> None:
-        """Aborts a write to each partition. Only a write closes a segment, and only closed ones lose deleted values."""
-        with self._cluster.errors(f"closing the segments of {table.name}"):
-            self._produce((table.name, None, b"", partition) for partition in range(table.partitions))
-            self._flush()
-            self._producer.abort_transaction(TIMEOUT)
-        self._next.clear()
-        self._end()
+        """Only a write closes a segment, and only closed ones lose deleted values."""
+        self._abort_a_write(table.name, range(table.partitions))
+
+    def settle(self, topic: str, partitions: Iterable[int]) -> None:
+        """Aborts a transaction of this id that Kafka has forgotten to end, which it may do when all brokers restart.
+
+        It would hold readers up, and then share the fate of our next one there. Other writers' are not affected.
+        """
+        if waiting := unsettled(self._cluster, topic, partitions):
+            self._abort_a_write(topic, waiting)
 
     def close(self) -> None:
         self._producer.purge(blocking=False)
         del self._producer  # its own close() would wait for ever to flush
+
+    def _abort_a_write(self, topic: str, partitions: Iterable[int]) -> None:
+        with self._cluster.errors(f"writing to {topic}"):
+            self._produce((topic, None, b"", partition) for partition in partitions)
+            self._flush()
+            self._producer.abort_transaction(TIMEOUT)
+        self._next.clear()
+        self._end()
 
     def _produce(self, records: Iterable[Outgoing]) -> None:
         if not self._begun:

@@ -43,6 +43,8 @@ class Writer:
         self._interval = ledger.cluster.settings.commit_interval.total_seconds()
         for topic in outputs:
             ledger.transactions.learn(topic.name)
+            ledger.transactions.settle(topic.name, range(topic.partitions))
+        ledger.transactions.settle(letters.topic, [0])
 
     def bind(self, identities: Mapping[str, str]) -> dict[str, Any]:
         """Stops if the position was made for something else. Returns the change that ties it to all of these."""

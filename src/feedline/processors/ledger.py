@@ -89,7 +89,7 @@ class StateLedger(Ledger):
         return ()  # this log is never compacted
 
     def _changes_in(self, message: Message) -> Mapping[str, Any]:
-        return _decode(message.value() or b"").position
+        return _decode(value).position if (value := message.value()) else {}
 
     def _start_lost(self) -> Fatal:
         return Fatal(

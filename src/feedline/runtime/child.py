@@ -12,15 +12,12 @@ from typing import Literal
 
 import msgspec
 
+from feedline.runtime import memory
 from feedline.runtime.reports import Nudge, Report
 from feedline.transports.pacing import HEALTHY_SECONDS, Backoff
 
 _HUNG_BEATS = 120  # seconds of our own waiting, so that time spent frozen together does not count
 _STOP_SECONDS = 8
-# Left to itself, glibc keeps megabytes of freed memory in each of its pools, and each retry's new threads use others.
-# Processors seldom retry, and reuse large buffers all the time.
-_RETURN_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**18), "MALLOC_MMAP_THRESHOLD_": str(2**20)}
-_ENVIRONMENT = {"connector": _RETURN_MEMORY, "processor": {}}
 
 log = logging.getLogger("feedline.run")
 
@@ -80,7 +77,7 @@ class Child:
                 stdin=asyncio.subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env=_ENVIRONMENT[self.orders.kind] | os.environ,
+                env=memory.ENVIRONMENT[self.orders.kind] | os.environ,
             )
         try:
             assert process.stdin

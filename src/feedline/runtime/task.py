@@ -1,7 +1,6 @@
 """The one recovery path: after any failure, drop everything, wait, and begin again from what Kafka holds."""
 
 import asyncio
-import gc
 import logging
 import re
 import time
@@ -18,6 +17,7 @@ from feedline.kafka.cluster import Cluster
 from feedline.kafka.ledger import DEAD_LETTERS, GAPS, Ledger
 from feedline.kafka.transactions import Place
 from feedline.kafka.writer import Work
+from feedline.runtime import memory
 from feedline.runtime.reports import Nudge, Report, State
 from feedline.secrecy import redact
 from feedline.times import Clock
@@ -104,7 +104,7 @@ class Task(ABC):
                 round_.cancel()
                 nudged.cancel()
                 await asyncio.wait([round_])
-            gc.collect()  # a failure's traceback holds the attempt's whole position and state, in a cycle
+            memory.release()
             afresh = self._nudged.is_set() or self._report.state == "failed"
 
     async def _round(self, afresh: bool) -> None:

@@ -1,0 +1,18 @@
+"""Keeps a worker's memory level. glibc holds megabytes in each of its pools, and each retry's threads use others."""
+
+import ctypes
+import gc
+
+# Processors seldom retry, and reuse large buffers all the time. One pool for all threads would cost a tenth in speed.
+ENVIRONMENT = {
+    "connector": {"MALLOC_TRIM_THRESHOLD_": str(2**18), "MALLOC_MMAP_THRESHOLD_": str(2**20)},
+    "processor": {},
+}
+
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)  # only glibc has it
+
+
+def release() -> None:
+    """For the end of an attempt, whose failure's traceback holds all its position and state in a cycle."""
+    gc.collect()
+    _trim(0)

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import tracemalloc
 
 import pytest
@@ -28,15 +29,19 @@ async def test_forgetting_bounds_memory():
     async with providers.serving() as simulators:
         pass
     for name, simulator in simulators.items():
-        tracemalloc.start()
+        tracemalloc.start(5)
         held = []
         for _ in range(5):
             for _ in range(300):
                 simulator.publish()
             simulator.forget(100)
-            held.append(tracemalloc.get_traced_memory()[0])
+            gc.collect()  # also empties the interpreter's free lists, whose fill depends on earlier tests
+            traces = tracemalloc.take_snapshot().filter_traces(
+                [tracemalloc.Filter(True, "*/simulators/*", all_frames=True)]
+            )
+            held.append(sum(trace.size for trace in traces.traces))
         tracemalloc.stop()
-        assert held[-1] - held[2] < 60_000, name
+        assert held[-1] - held[2] < 150_000, name  # each grows by more than 250 kB if it keeps everything
 
 
 async def test_a_connector_reads_on_after_the_simulators_forget(folder):

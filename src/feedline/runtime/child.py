@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import socket
 import sys
 import time
@@ -12,7 +11,6 @@ from typing import Literal
 
 import msgspec
 
-from feedline.runtime import memory
 from feedline.runtime.reports import Nudge, Report
 from feedline.transports.pacing import HEALTHY_SECONDS, Backoff
 
@@ -73,11 +71,7 @@ class Child:
             # -P: a user's folder must not shadow a module. Its own session: Ctrl-C reaches the supervisor alone.
             command = sys.executable, "-P", "-m", "feedline.runtime.worker", str(theirs.fileno())
             process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=asyncio.subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env=memory.ENVIRONMENT[self.orders.kind] | os.environ,
+                *command, stdin=asyncio.subprocess.PIPE, pass_fds=[theirs.fileno()], start_new_session=True
             )
         try:
             assert process.stdin

@@ -3,12 +3,6 @@
 import ctypes
 import gc
 
-# Processors seldom retry, and reuse large buffers all the time. One pool for all threads would cost a tenth in speed.
-ENVIRONMENT = {
-    "connector": {"MALLOC_TRIM_THRESHOLD_": str(2**18), "MALLOC_MMAP_THRESHOLD_": str(2**20)},
-    "processor": {},
-}
-
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)  # only glibc has it
 
 

@@ -162,6 +162,16 @@ def test_aborted_records_that_were_deleted_are_a_gap(folder, proxy, take):
         assert data(folder) == RECORDS[1:2]
 
 
+def test_a_repairs_gap_is_added_to_one_that_the_transaction_itself_reports(folder, proxy, take):
+    ledger, topic = take(), folder.prefix + "data"
+    split(folder, proxy, DATA_1)
+    with pytest.raises(Retry):
+        ledger.commit(ledger.with_gaps(["the provider's"]), [(topic, *record) for record in RECORDS])
+    topics.trim(folder.cluster, topic, 0, 1)
+    gaps = take().position[GAPS]
+    assert (gaps["count"], gaps["latest"][0]["reason"]) == (2, "the provider's")
+
+
 def test_if_part_of_the_position_is_gone_nothing_is_copied_since_it_will_all_come_again(folder, proxy, take):
     commit_in_part(folder, proxy, take(), DATA_1)
     abort_the_rest(folder, "feed")

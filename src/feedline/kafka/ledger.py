@@ -111,7 +111,7 @@ class Ledger:
 
     def _commit_with_receipt(self, records: Iterable[Outgoing], own: list[Outgoing]) -> None:
         """Where offsets can be foreseen, the receipt goes with the records, and a second follows if it was wrong."""
-        transactions, groups, here = self.transactions, dict(grouped(records)), (self.topic, self.partition)
+        transactions, groups, here = self.transactions, grouped(records), (self.topic, self.partition)
         own = [*groups.pop(here, ()), *own]
         count = len(own)
         if foreseen := self.may_foresee and transactions.foresee(groups):
@@ -124,10 +124,16 @@ class Ledger:
 
     def _finish_last_transaction(self) -> None:
         owed = self._remainder()
-        if owed.records or owed.gaps:
-            self.commit(self.with_gaps(owed.gaps), [as_outgoing(message) for message in owed.records])
-            for notice in owed.gaps or ["Kafka had committed only part of a transaction; the rest is now written"]:
-                log.warning("%s: %s", self.name, notice)
+        if not (owed.records or owed.gaps):
+            return
+        own = [message for message in owed.records if message.topic() == self.topic]
+        for message in own:  # new notices go after those of the transaction itself
+            if gaps := self._changes_in(message).get(GAPS):
+                self.position[GAPS] = gaps
+        self.commit(self.with_gaps(owed.gaps), [as_outgoing(message) for message in owed.records])
+        for notice in owed.gaps or ["Kafka had committed only part of a transaction; the rest is now written"]:
+            log.warning("%s: %s", self.name, notice)
+        if own:
             self.read()
 
     def _remainder(self) -> Remainder:

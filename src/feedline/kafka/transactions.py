@@ -152,7 +152,7 @@ def as_outgoing(message: Message) -> Outgoing:
     return *where, None, None, max(message.timestamp()[1], 0), message.headers()
 
 
-def grouped(records: Iterable[Outgoing]) -> Groups:
+def grouped(records: Iterable[Outgoing]) -> dict[Place, list[Outgoing]]:
     groups = defaultdict[Place, list[Outgoing]](list)
     for record in records:
         groups[record[0], record[3]].append(record)

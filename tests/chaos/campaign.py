@@ -4,14 +4,11 @@ import asyncio
 import random
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
-
-from confluent_kafka import KafkaException
 
 from tests.chaos import verdict
 from tests.chaos.faults import Faults
-from tests.chaos.stage import staged
+from tests.chaos.stage import read, staged
 from tests.support.waiting import eventually
 
 COMMITS_BETWEEN_FAULTS = 3
@@ -49,7 +46,7 @@ async def campaign(directory, count, seed, *, outage_seconds=30, seconds=float("
         publishing = asyncio.create_task(stage.publish(seed))
         try:
             await eventually(lambda: all(map(_is_working, stage.copies)), PATIENCE)
-            await eventually(lambda: _read(stage.folder.keys, "news"), PATIENCE)
+            await eventually(lambda: read(stage.folder.keys, "news"), PATIENCE)
             faults = Faults(stage, outage_seconds)
             landed, mishaps = await _deal(stage, faults, count, random.Random(seed), time.monotonic() + seconds, say)
         finally:
@@ -61,8 +58,8 @@ async def campaign(directory, count, seed, *, outage_seconds=30, seconds=float("
         return Result(
             landed,
             stage.proxy.commits,
-            await _read(verdict.audit, stage),
-            mishaps + await _read(verdict.surprises, stage),
+            await read(verdict.audit, stage),
+            mishaps + await read(verdict.surprises, stage),
             [max((s[-1] - s[len(s) // 2] for s in outage), default=0) for outage in whole],
             [(sum(s[0] for s in outage), sum(s[-1] for s in outage)) for outage in whole],
         )
@@ -115,15 +112,7 @@ async def _settle(stage, say):
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         await asyncio.sleep(3)
-        audits = await _read(verdict.audit, stage)
+        audits = await read(verdict.audit, stage)
         if not (behind := {name: len(audit.lost) for name, audit in audits.items() if audit.lost}):
             return
         say(f"still to arrive: {behind}")
-
-
-async def _read(function, *arguments):
-    for _ in range(30):
-        with suppress(KafkaException):  # a topic may be new, or its leader moving
-            return await asyncio.to_thread(function, *arguments)
-        await asyncio.sleep(1)
-    return await asyncio.to_thread(function, *arguments)

@@ -10,8 +10,11 @@ from functools import partial
 import psutil
 
 from feedline.kafka.cluster import TIMEOUT
+from tests.chaos.stage import read
+from tests.support.waiting import eventually
 
 SESSION_SECONDS = 6
+WRITTEN_THROUGHOUT = "databank", "terminal.headlines", "imin.slots", "everything", "news"
 SHORT, LONG = (0.2, 3), (TIMEOUT + 1, TIMEOUT + 4)  # within the group's session, and past a transaction's timeout
 
 
@@ -28,7 +31,7 @@ class Faults:
             "commit answer dropped": (54, None, partial(self._spoil_commit, "drop answer")),
             "commit delayed into the next transaction": (60, None, partial(self._spoil_commit, "hold")),
             "commit split between its partitions": (60, None, self._split_commit),
-            "provider disturbed": (60, None, self._disturb),
+            "provider disturbed": (56, None, self._disturb),
             "provider answers with errors": (40, None, self._fail_requests),
             "worker killed": (50, "copy", self._kill_worker),
             "worker frozen briefly": (44, "copy", partial(self._freeze, SHORT, False)),
@@ -39,6 +42,7 @@ class Faults:
             "copy stopped cleanly": (8, "copy", partial(self._restart, "stop")),
             "partition leader killed": (5, "kafka", self._kill_leader),
             "transaction coordinator killed": (5, "kafka", self._kill_coordinator),
+            "broker left dead": (4, "kafka", self._leave_broker_dead),
             "all of Kafka killed": (2, "kafka", self._kill_kafka),
             "registry killed": (6, "registry", self._kill_registry),
         }
@@ -112,6 +116,22 @@ class Faults:
             return False
         await to_thread(self._stage.brokers.kill, node)
         await self._revive_kafka()
+        return True
+
+    async def _leave_broker_dead(self, dice, _):
+        """It returns only once every kind of task has written without it."""
+        brokers, folder = self._stage.brokers, self._stage.folder
+        await to_thread(brokers.kill, dice.choice(list(brokers.nodes)))
+        try:
+            await sleep(self._outage_seconds)
+            before = {topic: await read(folder.keys, topic) for topic in WRITTEN_THROUGHOUT}
+
+            async def have_all_grown():
+                return all([len(await read(folder.keys, topic)) > len(keys) for topic, keys in before.items()])
+
+            await eventually(have_all_grown, 120)
+        finally:
+            await self._revive_kafka()
         return True
 
     async def _kill_kafka(self, dice, _):

@@ -2,10 +2,11 @@
 
 import asyncio
 import random
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from feedline.embedded import Registry, free_port
@@ -71,3 +72,11 @@ async def staged(directory, seed):
         folder.write("processors/slots.toml", {"input": "imin.slots"})
         stack.callback(lambda: [copy.kill() for copy in folder.copies])
         yield Stage(brokers, registry, proxy, providers, folder, [folder.start(), folder.start()])
+
+
+async def read(function, *arguments):
+    for _ in range(30):
+        with suppress(KafkaException):  # a topic may be new, or its leader moving
+            return await asyncio.to_thread(function, *arguments)
+        await asyncio.sleep(1)
+    return await asyncio.to_thread(function, *arguments)

@@ -11,7 +11,6 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from feedline.kafka.ledger import Ledger
 from feedline.kafka.transactions import Transactions
-from feedline.operate.ledgers import persist
 from tests.support.brokers import REPLICATED, Brokers
 from tests.support.deployment import Addresses, Folder
 from tests.support.kafka_proxy import END_TXN, KafkaProxy
@@ -78,5 +77,5 @@ def test_a_coordinator_that_returns_at_once_splits_a_transaction_which_is_then_f
         with closing(Ledger(folder.cluster, "feed", "position")) as ledger:
             ledger.read()
             assert (ledger.position["at"], folder.keys("data")) == before
-            persist(ledger.take)  # as a task would, since a client may first wait for the dead broker
+            ledger.take()
             assert (ledger.position["at"], folder.keys("data")) == (2, ["a"])

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from feedline.kafka.settings import KafkaSettings, RegistrySettings
 T = TypeVar("T")
 
 TIMEOUT = 10.0
+_SLOW = 0.5  # seconds, of an admin call
 log = logging.getLogger("feedline.kafka")
 
 _DENIED = {
@@ -56,6 +57,7 @@ _PRODUCER = {
     "queue.buffering.max.messages": 0,  # callers bound what they produce
     "enable.idempotence": True,
 }
+_ADMIN = {"metadata.max.age.ms": 1000}  # it would go on asking a dead leader for as long as it remembers one
 _CONSUMER = {
     "isolation.level": "read_committed",
     "enable.auto.commit": False,
@@ -88,6 +90,7 @@ class Cluster:
         self.names = Names(kafka.topic_prefix)
         self.registry = Registry(registry)
         self._last_fault: tuple[float, KafkaError] | None = None
+        self._looked_at = 0.0
 
     def producer(self, properties: dict[str, Any], watch: Callable[[str], None] | None = None) -> Producer:
         """`watch` is shown librdkafka's log lines, during calls to the producer."""
@@ -98,14 +101,17 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return self._client(AdminClient, {})
+        return self._client(AdminClient, _ADMIN)
 
     def result(self, future: Future[T]) -> T:
         """Waits for an admin call. A refused login is raised at once, where the call would only time out."""
+        began = time.monotonic()
         while not wait([future], 0.1).done:
             self.admin.poll(0)
             if (fault := self._recent_fault()) and fault.code() == KafkaError._AUTHENTICATION:
                 raise KafkaException(fault)
+            if time.monotonic() > max(began, self._looked_at) + _SLOW:
+                self._look_for_controller()
         self.admin.poll(0)
         return future.result()
 
@@ -115,6 +121,12 @@ class Cluster:
             yield
         except KafkaException as exception:
             raise self._translate(exception.args[0], doing) from None
+
+    def _look_for_controller(self) -> None:
+        """Calls wait for the broker last named as the controller, even a dead one. Any metadata names a live one."""
+        self._looked_at = time.monotonic()
+        with suppress(KafkaException):
+            self.admin.list_topics(self.names.status(), _SLOW)
 
     def _translate(self, error: KafkaError, doing: str) -> FeedlineError:
         if error.code() in _NO_ANSWER:

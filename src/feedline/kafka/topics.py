@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Collection, Generator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache
@@ -123,10 +122,6 @@ def describe(cluster: Cluster, name: str) -> Topic | None:
         except KafkaException as exception:
             if exception.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 return None
-            if "waiting for controller" in exception.args[0].str():
-                # The client keeps asking the broker that it last knew as the controller, even if that stays dead.
-                with suppress(KafkaException):
-                    cluster.admin.list_topics(name, 1)
             raise
     return Topic(name, str(found.topic_id), len(found.partitions), config, len(found.partitions[0].replicas))
 

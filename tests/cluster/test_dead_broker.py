@@ -12,12 +12,13 @@ from feedline.operate.ledgers import persist
 from tests.support.brokers import REPLICATED, Brokers
 from tests.support.waiting import until
 
-SOON_MISSED = {"broker.session.timeout.ms": "4000", "broker.heartbeat.interval.ms": "500"}
+SOON_MISSED = {"broker.session.timeout.ms": "5000", "broker.heartbeat.interval.ms": "500"}
 DOOMED, PARTITIONS = 1, range(3)
 
 
 def client(brokers):
-    settings = KafkaSettings(bootstrap_servers=brokers.bootstrap_servers, replicas=2)
+    long_memory = {"metadata.max.age.ms": 180_000}  # as some managed services advise
+    settings = KafkaSettings(bootstrap_servers=brokers.bootstrap_servers, replicas=2, client=long_memory)
     return Cluster(settings, RegistrySettings(url="http://127.0.0.1:1"))
 
 

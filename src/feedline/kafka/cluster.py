@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -57,7 +57,8 @@ _PRODUCER = {
     "queue.buffering.max.messages": 0,  # callers bound what they produce
     "enable.idempotence": True,
 }
-_ADMIN = {"metadata.max.age.ms": 1000}  # it would go on asking a dead leader for as long as it remembers one
+# It asks a dead leader for as long as it remembers one. A topic that list_topics has named is refreshed this often too.
+_ADMIN = {"metadata.max.age.ms": 3000}
 _CONSUMER = {
     "isolation.level": "read_committed",
     "enable.auto.commit": False,
@@ -94,14 +95,15 @@ class Cluster:
 
     def producer(self, properties: dict[str, Any], watch: Callable[[str], None] | None = None) -> Producer:
         """`watch` is shown librdkafka's log lines, during calls to the producer."""
-        return self._client(Producer, _PRODUCER | properties, watch)
+        return self._client(Producer, _PRODUCER | properties | self.settings.client, watch)
 
     def consumer(self, properties: dict[str, Any]) -> Consumer:
-        return self._client(Consumer, _CONSUMER | {"group.id": self.names.group("readers")} | properties)
+        ours = _CONSUMER | {"group.id": self.names.group("readers")} | properties
+        return self._client(Consumer, ours | self.settings.client)
 
     @cached_property
     def admin(self) -> AdminClient:
-        return self._client(AdminClient, _ADMIN)
+        return self._client(AdminClient, self.settings.client | _ADMIN)
 
     def result(self, future: Future[T]) -> T:
         """Waits for an admin call. A refused login is raised at once, where the call would only time out."""
@@ -114,6 +116,17 @@ class Cluster:
                 self._look_for_controller()
         self.admin.poll(0)
         return future.result()
+
+    def refusal(self, future: Future[Any], among: Collection[int]) -> KafkaError | None:
+        """The error of an admin call, if it is one of those. Any other is raised."""
+        try:
+            self.result(future)
+        except KafkaException as exception:
+            error: KafkaError = exception.args[0]
+            if error.code() not in among:
+                raise
+            return error
+        return None
 
     @contextmanager
     def errors(self, doing: str) -> Iterator[None]:
@@ -147,11 +160,11 @@ class Cluster:
             return Retry(f"Kafka at {where} did not answer while {doing} ({said}); check that it is up")
         return Retry(f"Kafka failed while {doing} ({said})")
 
-    def _client(self, kind: Callable[..., T], ours: dict[str, Any], watch: Callable[[str], None] | None = None) -> T:
+    def _client(self, kind: Callable[..., T], own: dict[str, Any], watch: Callable[[str], None] | None = None) -> T:
         fixed = {"bootstrap.servers": self.settings.bootstrap_servers, "allow.auto.create.topics": False}
         hooks = {"error_cb": self._note_fault, "logger": _LibraryLog(watch)}
         with self.errors("the settings under [kafka.client]"):
-            return kind(_DEFAULTS | ours | self.settings.client | fixed | hooks)
+            return kind(_DEFAULTS | own | fixed | hooks)
 
     def _note_fault(self, error: KafkaError) -> None:
         """A call that fails for want of a connection only times out. The cause comes here."""

@@ -2,12 +2,11 @@
 
 import logging
 import time
-from collections.abc import Collection, Generator, Mapping
-from concurrent.futures import Future
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, TopicCollection, TopicPartition
@@ -164,7 +163,7 @@ def trim(cluster: Cluster, name: str, partition: int, before: int) -> bool:
     """Deletes the records before an offset. Returns whether the cluster allows that."""
     with cluster.errors(f"trimming {name}"):
         asked = cluster.admin.delete_records([TopicPartition(name, partition, before)], request_timeout=TIMEOUT)
-        refusal = _refusal(cluster, next(iter(asked.values())), among=_TRIM_REFUSED)
+        refusal = cluster.refusal(next(iter(asked.values())), among=_TRIM_REFUSED)
     if refusal:
         _warn_once(
             f"Kafka will not let {name} be trimmed ({refusal.str()}), so it grows and restarts slow down;"
@@ -177,7 +176,7 @@ def _create(cluster: Cluster, spec: TopicSpec) -> None:
     def refusal(wishes: Mapping[str, str], *, only_ask: bool = False) -> KafkaError | None:
         new = NewTopic(spec.name, spec.partitions, replicas, config={**wishes, **spec.required, **spec.chosen})
         asked = cluster.admin.create_topics([new], request_timeout=TIMEOUT, validate_only=only_ask)
-        return _refusal(cluster, asked[spec.name], among=_NOT_CREATED)
+        return cluster.refusal(asked[spec.name], among=_NOT_CREATED)
 
     with cluster.errors(f"creating the topic {spec.name}"):
         replicas = cluster.settings.replicas or _replicas(cluster)
@@ -192,18 +191,6 @@ def _create(cluster: Cluster, spec: TopicSpec) -> None:
         raise Retry(f"{refused}; start the missing brokers, or set replicas under [kafka]")
     remedy = "get the Create ACL" if error.code() in _CREATION_DENIED else "change that setting under [topic]"
     raise Fatal(f"{refused}; {remedy}, or ask for the topics that `feedline requirements` prints")
-
-
-def _refusal(cluster: Cluster, call: Future[Any], among: Collection[int]) -> KafkaError | None:
-    """The error of an admin call, if it is one of those. Any other is raised."""
-    try:
-        cluster.result(call)
-    except KafkaException as exception:
-        error: KafkaError = exception.args[0]
-        if error.code() not in among:
-            raise
-        return error
-    return None
 
 
 @cache

@@ -17,6 +17,8 @@ from feedline.operate.backlog import write_off
 from feedline.processors.ledger import LAYOUT, StateLedger
 from feedline.runtime.board import is_alive, read_copies
 
+_GONE = [KafkaError.UNKNOWN_TOPIC_OR_PART]
+
 
 class Removal:
     def __init__(self, deployment: Deployment, name: str) -> None:
@@ -101,7 +103,7 @@ class Removal:
             return set()
         with self._cluster.errors("describing topics"):
             asked = self._cluster.admin.describe_topics(TopicCollection(self._all), request_timeout=TIMEOUT)
-            found = [call.result() for call in asked.values() if not _is_gone(call.exception())]
+            found = [call.result() for call in asked.values() if not self._cluster.refusal(call, among=_GONE)]
         return {topic.name for topic in found if str(topic.topic_id) in ids}
 
     def _full(self, shorts: Iterable[str]) -> set[str]:
@@ -110,10 +112,6 @@ class Removal:
 
 def _within(unit: str, name: str) -> bool:
     return name in (unit, unit.partition(".")[0])
-
-
-def _is_gone(error: BaseException | None) -> bool:
-    return error is not None and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART
 
 
 def _is_unbound(ledger: Ledger) -> bool:

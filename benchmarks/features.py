@@ -15,7 +15,7 @@ from benchmarks.soak import PROVIDERS
 from feedline import embedded
 from feedline.kafka.reading import end_offsets, read_to_end
 from feedline.kafka.transactions import Transactions
-from feedline.simulators.imin import RpdeSimulator
+from feedline.simulators.imin import IminSimulator, RpdeSimulator
 from tests.processors.topics import Source
 from tests.support.deployment import FEEDLINE
 
@@ -33,6 +33,15 @@ def headline(record, told):
         told.value = True
         yield record.key, Headline(record.value["headline"])
 """
+
+
+class FullImin(IminSimulator):
+    """Items of 0.6 to 1.8 kB, like those that OpenActive's publishers serve."""
+
+    def _opportunity(self, kind, key):
+        names = (self.random.randbytes(24).hex() for _ in range({"Slot": 2, "ScheduledSession": 6}.get(kind, 12)))
+        features = [{"@type": "LocationFeatureSpecification", "name": name, "value": True} for name in names]
+        return super()._opportunity(kind, key) | {"amenityFeature": features}
 
 
 def _seconds(work, *arguments, **options):
@@ -69,7 +78,7 @@ def commands(rig):
 async def connectors(rig):
     """The simulator shares the machine, so our CPU time says more than the rate does."""
     usual = {"imin": 10_000, "databank": 10_000, "terminal": 10_000, "ft": 400, "feedfm": 200}
-    for name, kind in PROVIDERS.items():
+    for name, kind in (PROVIDERS | {"imin": FullImin}).items():
         for size in (usual[name], 10 * usual[name]):
             async with kind() as provider:
                 for _ in range(size):

@@ -10,8 +10,10 @@ from yarl import URL
 
 from feedline.connectors.context import Context
 from feedline.errors import FeedlineError
+from feedline.kafka.registry import Registry
+from feedline.kafka.settings import RegistrySettings
+from feedline.proxies import proxy_for
 from feedline.testing.clock import FastClock
-from feedline.transports.network import proxy_for
 
 KEY = "key-of-the-provider"
 LOGIN = "me:proxy-password"
@@ -121,3 +123,35 @@ async def test_loopback_and_no_proxy_go_direct(proxy, serve, authority, monkeypa
     monkeypatch.setenv("NO_PROXY", ".inside.invalid")
     assert proxy_for(URL("https://feed.inside.invalid")) is None
     assert proxy_for(URL("https://feed.outside.invalid"))
+
+
+async def ask_registry(scheme, authority):
+    settings = RegistrySettings(
+        url=f"{scheme}://feed.invalid", username="me", password=KEY, allow_http=True, ca_file=authority.file
+    )
+    return await asyncio.to_thread(Registry(settings).by_id, 1)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_the_registry_is_called_through_the_proxy(proxy, serve, authority, scheme):
+    async def schema(_):
+        return web.json_response({"schema": '"long"'})
+
+    registry = await serve(schema, authority.tls("feed.invalid") if scheme == "https" else None)
+    proxy.target = registry.port
+    assert (await ask_registry(scheme, authority)).text == '"long"'
+    (head,), (request,) = proxy.heads, registry.requests
+    assert base64.b64encode(LOGIN.encode()) in head
+    if scheme == "https":
+        assert request.headers["Authorization"].encode() not in head
+        assert "Proxy-Authorization" not in request.headers
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("kind", ["http", "socks5"])
+async def test_a_proxy_that_fails_the_registry_is_named(proxy, authority, monkeypatch, scheme, kind):
+    monkeypatch.setenv(f"{scheme.upper()}_PROXY", f"{kind}://{LOGIN}@{proxy.address}")
+    proxy.refuses = True
+    with pytest.raises(FeedlineError, match=f"{scheme.upper()}_PROXY") as failure:
+        await ask_registry(scheme, authority)
+    assert "proxy-password" not in str(failure.value)

@@ -15,8 +15,11 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
+from yarl import URL
+
 from feedline.errors import Fatal, Retry
 from feedline.kafka.settings import RegistrySettings
+from feedline.proxies import proxy_for
 from feedline.secrecy import conceal, public_url
 
 TIMEOUT = 10
@@ -135,7 +138,11 @@ class Registry:
             )
         where = f"the registry at {public_url(self._url)}"
         opener = urllib.request.OpenerDirector()
-        opener.add_handler(urllib.request.ProxyHandler({} if self._settings.on_loopback else None))
+        if proxy := proxy_for(URL(self._url)):
+            where += f", through the proxy in {request.type.upper()}_PROXY,"
+            address = f"{proxy.scheme}://{proxy.raw_authority}"  # str() drops a port of 80, and urllib would take 443
+            opener.add_handler(urllib.request.ProxyHandler({request.type: address}))
+        opener.add_handler(urllib.request.UnknownHandler())
         opener.add_handler(
             urllib.request.HTTPSHandler(context=self._tls) if self._tls else urllib.request.HTTPHandler()
         )
@@ -154,7 +161,7 @@ class Registry:
             raise Incompatible(f"{refusal}; undo the change to the columns, or write to a new topic")
         if status == 401:
             raise Fatal(f"{refusal}; check username and password under [registry]")
-        if status >= 500 or status in (408, 429):
+        if status >= 500 or status in (407, 408, 429):
             raise Retry(refusal)
         if status in (403, 422):
             raise Refused(f"{refusal}; ask for the rights, or the subjects, that `feedline requirements` prints")

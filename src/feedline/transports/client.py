@@ -13,9 +13,10 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from feedline.errors import Fatal, Retry
+from feedline.proxies import proxy_for
 from feedline.secrecy import conceal, public_url
 from feedline.transports.limits import ANSWER_SECONDS, MAX_MESSAGE, MAX_PAGE, MAX_REDIRECTS, PAGE_SECONDS, too_large
-from feedline.transports.network import Network, is_private, origin, proxy_for, translated
+from feedline.transports.network import Network, is_private, origin, translated
 from feedline.transports.pacing import Pace
 from feedline.transports.response import Response
 from feedline.transports.sse import Event, EventParser

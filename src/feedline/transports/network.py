@@ -1,9 +1,8 @@
 """A connector's connections: TLS, proxies, and the translation of their failures."""
 
 import ssl
-import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -50,21 +49,6 @@ def is_private(url: URL) -> bool:
 def origin(url: URL) -> tuple[bool, str | None, int | None]:
     """A WebSocket shares its origin with the HTTP server beside it."""
     return url.scheme in ("https", "wss"), url.host and url.host.lower(), url.port
-
-
-def proxy_for(url: URL) -> URL | None:
-    """From HTTPS_PROXY, HTTP_PROXY and NO_PROXY. aiohttp's own `trust_env` would also send ~/.netrc's passwords."""
-    proxies = urllib.request.getproxies_environment()
-    if not proxies or is_loopback(url.host) or urllib.request.proxy_bypass(url.host or ""):
-        return None
-    scheme = "https" if url.scheme in ("https", "wss") else "http"
-    if not (setting := proxies.get(scheme)):
-        return None
-    with suppress(ValueError):
-        proxy = URL(setting if "://" in setting else f"http://{setting}")
-        if proxy.scheme in ("http", "https") and proxy.host:
-            return proxy
-    raise Fatal(f"{scheme.upper()}_PROXY is not the URL of an HTTP proxy; write it as http://HOST:PORT")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import platformdirs
 
@@ -148,7 +148,12 @@ def _connect(folder, name, url):
 def _jvm(rig, feed, work, **variables):
     script = ["bash", HERE / "peers/jvm/run.sh", rig.boot, feed, work]
     _BUILD.mkdir(parents=True, exist_ok=True)
-    return output(script, BUILD=_BUILD / "jvm", PYTHON=sys.executable, **variables)
+    run = partial(output, script, BUILD=_BUILD / "jvm", PYTHON=sys.executable, **variables)
+    try:
+        return run()
+    except RuntimeError as failure:  # now and then Connect's task dies of an InvalidTxnStateException
+        print(f"Trying again: {failure}", file=sys.stderr)
+        return run()
 
 
 def _python(rig, count, inputs, script, *arguments):

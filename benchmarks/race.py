@@ -151,7 +151,7 @@ def _jvm(rig, feed, work, **variables):
     run = partial(output, script, BUILD=_BUILD / "jvm", PYTHON=sys.executable, **variables)
     try:
         return run()
-    except RuntimeError as failure:  # now and then Connect's task dies of an InvalidTxnStateException
+    except RuntimeError as failure:  # Connect's task can die of an InvalidTxnStateException
         print(f"Trying again: {failure}", file=sys.stderr)
         return run()
 
